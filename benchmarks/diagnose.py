@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.diagnose.recordings import BUSY, FAULTS, HELD_OUT, LIGHT, Recording
 from tests.support.prometheus import running_prometheus
-from tokenpager.live.diagnose import diagnose, words
+from tokenpager.live.history.diagnose import diagnose, words
 
 
 def score(prometheus, recording):

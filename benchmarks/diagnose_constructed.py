@@ -6,7 +6,7 @@ from collections import Counter
 
 from tests.diagnose.constructed import END, PERIODS, Load, exported, serve
 from tests.support.prometheus import running_prometheus
-from tokenpager.live.diagnose import diagnose
+from tokenpager.live.history.diagnose import diagnose
 
 UNEVEN = Load(spread=1, slots=16)
 # name: (engine, load, fault)

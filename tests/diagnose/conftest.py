@@ -3,7 +3,7 @@ import pytest
 from tests.diagnose.constructed import PERIODS
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
-from tokenpager.live.diagnose import diagnose
+from tokenpager.live.history.diagnose import diagnose
 
 
 @pytest.fixture(scope="package")

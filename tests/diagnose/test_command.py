@@ -20,9 +20,9 @@ from tests.support.tools import ROOT, TOOLS, free_port, tool
 from tokenpager.catalogue import load_catalogue
 from tokenpager.cli import main
 from tokenpager.errors import UserError
-from tokenpager.live.diagnose import diagnose
-from tokenpager.live.diagnose.advice import load_advice
-from tokenpager.live.diagnose.period import Window, choose, parse_time
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.advice import load_advice
+from tokenpager.live.history.diagnose.period import Window, choose, parse_time
 
 MODEL = 's3://bucket/a.b+c "$x" \x1b[31m'
 

@@ -6,8 +6,8 @@ from statistics import fmean
 import pytest
 
 from tests.diagnose.constructed import END, LATE, PERIODS, START, Load, during, exported, frozen, probes, series, serve
-from tokenpager.live.diagnose import diagnose
-from tokenpager.live.diagnose.period import choose
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.period import choose
 
 
 def codes(found):

@@ -5,7 +5,7 @@ import pytest
 from tests.diagnose.browser import as_rendered
 from tests.diagnose.constructed import PERIODS, exported, serve
 from tests.diagnose.recordings import FAULTS, Recording
-from tokenpager.live.diagnose import diagnose, page
+from tokenpager.live.history.diagnose import diagnose, page
 
 NAME = """<img src=x onerror=alert(1)></title>"'&amp; {{x}} 模型"""
 

@@ -11,10 +11,10 @@ from pathlib import Path
 from tests.support.engines import vllm
 from tests.support.stack import running_up
 from tests.support.tools import ROOT, free_port
+from tokenpager.clients.http import Http
 from tokenpager.errors import UserError
 from tokenpager.live.demo.engine import SERVED_NAME
 from tokenpager.live.demo.traffic import traffic
-from tokenpager.live.http import Http
 from tokenpager.names import AlertName
 
 PROBED, UNPROBED = STACKS = ("with the probe", "rules alone")

@@ -9,9 +9,9 @@ from tests.probe.fakes import FakeServer, FakeVllm, probing
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
 from tests.support.tools import wait_until
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.live.probe.discovery import Discovery
 from tokenpager.live.probe.replica import Probed
-from tokenpager.live.prometheus import Prometheus
 
 DISCOVERY_OK = "tokenpager_probe_discovery_ok"
 LABELS = {"replica": "pod", "group_by": ["cluster"]}

@@ -14,7 +14,7 @@ from tests.push.grafana import TOKEN, serving
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
 from tokenpager.cli import main
-from tokenpager.live.push import grafana as client
+from tokenpager.clients import grafana as client
 from tokenpager.render import grafana as dashboards
 
 # The engine with the fewest panels keeps these tests quick.

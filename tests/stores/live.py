@@ -16,7 +16,7 @@ from tests.stores import fleet, victoria
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
 from tests.support.tools import ROOT
-from tokenpager.live.prometheus import Prometheus, prometheus_of
+from tokenpager.clients.prometheus import Prometheus, prometheus_of
 from tokenpager.render import prometheus, rules
 from tokenpager.render.layout import Layout
 

@@ -13,9 +13,9 @@ from tests.support.specs import plan_of
 from tests.support.tools import wait_until
 from tokenpager import names
 from tokenpager.cli import main
+from tokenpager.clients.http import Access, bearer
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable
-from tokenpager.live.http import Access, bearer
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.monitors import pipeline
 
 # docs/stores.md states these.

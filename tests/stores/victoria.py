@@ -7,7 +7,7 @@ import yaml
 
 from tests.support.prometheus import remote_write
 from tests.support.tools import free_port, monitoring_tool, wait_until
-from tokenpager.live.prometheus import Prometheus
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.live.up.children import Child, stop
 
 

@@ -7,7 +7,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from tokenpager.live.prometheus import Prometheus
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.monitors import boards
 from tokenpager.monitors.sources import raw
 from tokenpager.render import grafana

@@ -13,7 +13,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.tools import free_port, monitoring_tool, wait_until
-from tokenpager.live.prometheus import Prometheus
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.model import Recording
 from tokenpager.monitors import rule_files
 

@@ -15,8 +15,8 @@ import yaml
 from tests.support.engines import START_TIMEOUT
 from tests.support.panels import SETS, survey
 from tests.support.tools import TOOLS, free_port, monitoring_tool, wait_until
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.live.demo.inbox import Inbox, open_inbox
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.plan import load_plan
 from tokenpager.spec.stack import Ports
 

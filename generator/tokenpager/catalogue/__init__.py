@@ -35,12 +35,12 @@ class Catalogue:
 @cache
 def load_catalogue() -> Catalogue:
     meanings = _read("signals", SignalsFile)
-    stems = sorted(file.name.removesuffix(".yaml") for file in files(__name__).iterdir() if file.name.endswith(".yaml"))
+    stems = sorted(file.name.removesuffix(".yaml") for file in (files(__name__) / "engines").iterdir())
     return Catalogue(
         signals={name: _signal(name, entry) for name, entry in meanings.signals.items()},
-        engines={name: _engine(name) for name in stems if name not in ("signals", "dcgm")},
+        engines={name: _engine("engines", name) for name in stems},
         gpu_signals={name: _signal(name, entry) for name, entry in meanings.gpu_signals.items()},
-        gpu_exporter=_engine("dcgm"),
+        gpu_exporter=_engine("gpus", "dcgm"),
     )
 
 
@@ -49,8 +49,8 @@ def _read(stem: str, schema: type[SectionT]) -> SectionT:
     return validate(schema, parse_yaml((files(__name__) / name).read_text(encoding="utf-8"), name))
 
 
-def _engine(name: str) -> Engine:
-    entry = _read(name, EngineFile)
+def _engine(folder: str, name: str) -> Engine:
+    entry = _read(f"{folder}/{name}", EngineFile)
     sources = {
         signal: tuple(_source(source, entry.has_model) for source in listed) for signal, listed in entry.sources.items()
     }

@@ -13,13 +13,13 @@ import click
 from rich.console import Console
 
 from tokenpager.cli.reporting import json_option, report
+from tokenpager.clients.http import Access, bearer, read_secret, redacted
 from tokenpager.errors import UserError
 from tokenpager.live import canary
 from tokenpager.live.canary.prompts import BUILT_IN, read_prompts
 from tokenpager.live.canary.recorder import DEFAULT_TIMEOUT
 from tokenpager.live.canary.recording import ENDPOINTS, MAX_TOKENS, Endpoint, Recording, Suite
 from tokenpager.live.canary.store import check_writable
-from tokenpager.live.http import Access, bearer, read_secret, redacted
 from tokenpager.units import server_url
 
 KEY_VARIABLE = "TOKENPAGER_API_KEY"

@@ -10,12 +10,12 @@ from pathlib import Path
 import click
 
 from tokenpager.cli.screen import Screen, Stopped, stop_signals
+from tokenpager.clients.http import Http
 from tokenpager.errors import Unreachable
 from tokenpager.live.demo.engine import MODEL, SERVED_NAME
 from tokenpager.live.demo.inbox import Inbox, Notification, open_inbox
 from tokenpager.live.demo.spec import demo_spec
 from tokenpager.live.demo.traffic import traffic
-from tokenpager.live.http import Http
 from tokenpager.live.up.stack import running_stack
 from tokenpager.live.up.supervisor import Supervised
 from tokenpager.plan import load_plan

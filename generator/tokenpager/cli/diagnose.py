@@ -9,8 +9,8 @@ import click
 
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, printable, report
-from tokenpager.live.diagnose import diagnose, page, period, summary
-from tokenpager.live.prometheus import Prometheus, prometheus_of
+from tokenpager.clients.prometheus import Prometheus, prometheus_of
+from tokenpager.live.history.diagnose import diagnose, page, period, summary
 from tokenpager.plan import Plan, load_plan
 from tokenpager.spec import DEFAULT_PATHS, bundle_root
 from tokenpager.spec.stack import Ports

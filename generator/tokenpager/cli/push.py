@@ -9,14 +9,14 @@ import click
 
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, report
+from tokenpager.clients.grafana import Grafana, grafana_url
+from tokenpager.clients.http import Access, bearer, read_secret
+from tokenpager.clients.prometheus import prometheus_of
 from tokenpager.errors import UserError
 from tokenpager.live import push
-from tokenpager.live.http import Access, bearer, read_secret
-from tokenpager.live.prometheus import prometheus_of
 from tokenpager.live.push import stamp
 from tokenpager.live.push.changes import Change
 from tokenpager.live.push.choice import PORTABLE, RECORDED, Choice, choose, opening_on
-from tokenpager.live.push.grafana import Grafana, grafana_url
 from tokenpager.plan import load_plan
 from tokenpager.render import grafana as dashboards
 from tokenpager.spec import bundle_root, find_spec

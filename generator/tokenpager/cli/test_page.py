@@ -7,9 +7,9 @@ import click
 from tokenpager import names
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, report
+from tokenpager.clients.http import Access, Http, bearer, read_secret
 from tokenpager.errors import UserError
 from tokenpager.live.delivery import send_test_alert
-from tokenpager.live.http import Access, Http, bearer, read_secret
 from tokenpager.spec import DEFAULT_PATHS, find_spec, read_spec
 from tokenpager.spec.alerting import AlertingSpec
 from tokenpager.spec.stack import Ports

@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 
 from tokenpager import names
+from tokenpager.clients.http import Http, Reply
 from tokenpager.errors import Unreachable
-from tokenpager.live.http import Http, Reply
 from tokenpager.live.scrape import parse_scrape
 from tokenpager.model import Finding
 from tokenpager.render.alertmanager import TEST_ALERT

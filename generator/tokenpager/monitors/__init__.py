@@ -18,7 +18,7 @@ from tokenpager.monitors import (
     summaries,
     tally,
 )
-from tokenpager.monitors.boards import recordings
+from tokenpager.monitors.boards import rules as board_rules
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 
@@ -32,7 +32,7 @@ def each_rule_file(plan: Plan) -> Iterator[tuple[str, tuple[RuleGroup, ...]]]:
     """One file at a time, so that a large fleet's rules need not all be in memory."""
     for target in plan.targets:
         yield f"target-{target.name}", (_overridden(plan, _target_group(plan, target)),)
-    yield "summaries", (*summaries.groups(plan), *slos.window_groups(plan), recordings.group(plan))
+    yield "summaries", (*summaries.groups(plan), *slos.window_groups(plan), board_rules.group(plan))
     yield "gpus", (_overridden(plan, gpus.group(plan)),)
     yield "pipeline", (_overridden(plan, pipeline.group(plan)),)
 

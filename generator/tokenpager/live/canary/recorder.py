@@ -7,12 +7,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TypeVar
 
+from tokenpager.clients.http import Access, Http
 from tokenpager.errors import Unreachable
 from tokenpager.live.canary.prompts import BUILT_IN, OPEN_ENDED
 from tokenpager.live.canary.recording import Answer, Case, Endpoint, Phase, Prompt, Recording, Sampling, Suite, user
 from tokenpager.live.canary.replies import read_answer
 from tokenpager.live.canary.server import Dialect, OnRequest, Server
-from tokenpager.live.http import Access, Http
 
 DEFAULT_TIMEOUT = 60
 _CONCURRENCY = 4

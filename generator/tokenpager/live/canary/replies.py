@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from tokenpager.clients.http import Reply
 from tokenpager.errors import Unreachable
 from tokenpager.live.canary.recording import NO_LOGPROB, Answer, Position
-from tokenpager.live.http import Reply
 
 # Some releases give a vocabulary entry where others give its text.
 _VOCABULARY_MARKS = str.maketrans({"\u2581": " ", "\u0120": " ", "\u010a": "\n"})

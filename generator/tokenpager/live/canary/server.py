@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from tokenpager.clients.http import Http, Reply, redacted
 from tokenpager.errors import Unreachable, UserError, suggest
 from tokenpager.live.canary.recording import TOP_LOGPROBS, Endpoint, Model, Phase, Prompt, is_text, plain_text
-from tokenpager.live.http import Http, Reply, redacted
 
 PATHS: dict[Endpoint, str] = {"chat": "/v1/chat/completions", "completions": "/v1/completions"}
 # A refusal is the server's considered answer to this request. Any other failure says nothing about the model.

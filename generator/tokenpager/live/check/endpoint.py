@@ -7,12 +7,12 @@ from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from tokenpager import units
+from tokenpager.clients.access import scrape_access
+from tokenpager.clients.http import Access, Http, redacted
 from tokenpager.errors import TimedOut, UserError
-from tokenpager.live.access import scrape_access
 from tokenpager.live.check.contract import metrics_off
 from tokenpager.live.check.observation import Address, Observation
 from tokenpager.live.check.versions import ask_version
-from tokenpager.live.http import Access, Http, redacted
 from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, detect_engines, fetch_scrape
 from tokenpager.live.scrape.readings import bare_name
 from tokenpager.model import Engine, Finding, Target

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tokenpager.clients.http import Http, Reply
 from tokenpager.errors import UserError
 from tokenpager.live.check.contract import some
 from tokenpager.live.check.endpoint import served_models
 from tokenpager.live.check.observation import Address
-from tokenpager.live.http import Http, Reply
 from tokenpager.live.scrape import Scrape, fetch_scrape, models_of, signal_value
 from tokenpager.model import Engine, Finding, Signal
 from tokenpager.units import number

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tokenpager.live.http import Access
+from tokenpager.clients.http import Access
 from tokenpager.live.scrape import Scrape
 from tokenpager.model import Finding, Target
 

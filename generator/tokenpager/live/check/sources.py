@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 
 from tokenpager.catalogue import Catalogue, load_catalogue
+from tokenpager.clients.access import prometheus_access, scrape_access
+from tokenpager.clients.http import Access, redacted
+from tokenpager.clients.prometheus import Prometheus, prometheus_of
 from tokenpager.document import decode
 from tokenpager.errors import UserError, suggest
-from tokenpager.live.access import prometheus_access, scrape_access
 from tokenpager.live.check.containers import Container, find_containers
 from tokenpager.live.check.endpoint import observe_endpoint, target_addresses, typed_address
 from tokenpager.live.check.observation import Address, Observation
 from tokenpager.live.check.stored import is_prometheus, observe_prometheus
-from tokenpager.live.http import Access, redacted
-from tokenpager.live.prometheus import Prometheus, prometheus_of
 from tokenpager.live.scrape import MAX_SCRAPE_BYTES, BadScrape, Scrape, detect_engines, parse_scrape, read_scrape
 from tokenpager.model import Engine, Finding, Target
 from tokenpager.plan import Plan

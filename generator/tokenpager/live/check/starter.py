@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenpager.catalogue import load_catalogue
+from tokenpager.clients.http import Access, Http, bearer, read_secret
 from tokenpager.errors import UserError
 from tokenpager.live.check.buckets import overridden
 from tokenpager.live.check.contract import check_contract
 from tokenpager.live.check.endpoint import observe_endpoint, served_models, typed_address
 from tokenpager.live.check.observation import Address
-from tokenpager.live.http import Access, Http, bearer, read_secret
 from tokenpager.model import Engine, Layout
 from tokenpager.plan import make_plan
 from tokenpager.spec import bundle_root, parse_spec

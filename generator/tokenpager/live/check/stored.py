@@ -6,10 +6,10 @@ from itertools import pairwise
 from statistics import median
 
 from tokenpager.catalogue import Catalogue
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.check.contract import default_plan, metrics_off
 from tokenpager.live.check.observation import Observation
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.live.scrape import Sample, Scrape, detect_engines
 from tokenpager.live.scrape.readings import is_own
 from tokenpager.model import Finding, Target

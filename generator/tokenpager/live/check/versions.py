@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from tokenpager.clients.http import Http
 from tokenpager.errors import UserError
-from tokenpager.live.http import Http
 from tokenpager.live.scrape import Scrape
 from tokenpager.live.scrape.readings import bare_name
 from tokenpager.model import Engine, Source

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from tokenpager.clients.http import Http
 from tokenpager.errors import TimedOut, Unreachable
-from tokenpager.live.http import Http
 
 _QUESTIONS = (
     "Why is the sky blue?",

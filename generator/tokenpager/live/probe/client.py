@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tokenpager.clients.access import scrape_access
+from tokenpager.clients.http import Access, Http, Reply, bearer, read_secret
 from tokenpager.errors import TimedOut, UserError
-from tokenpager.live.access import scrape_access
-from tokenpager.live.http import Access, Http, Reply, bearer, read_secret
 from tokenpager.live.probe.replica import Probed, Replica
 from tokenpager.live.probe.verdict import Answer, Outcome
 

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import parse_qs, urlsplit
 
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError
 from tokenpager.live.probe.replica import Probed, Replica
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.monitors.sources import raw
 from tokenpager.promql import Expr, any_of, by, equals, present, select, select_any
 from tokenpager.units import server_url

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from tokenpager.clients.http import Http
+from tokenpager.clients.prometheus import prometheus_of
 from tokenpager.errors import UserError
-from tokenpager.live.http import Http
 from tokenpager.live.probe.client import api_access
 from tokenpager.live.probe.discovery import Discovery
 from tokenpager.live.probe.replica import Probed, Replica
 from tokenpager.live.probe.watcher import Watcher
-from tokenpager.live.prometheus import prometheus_of
 from tokenpager.names import ProbeState
 from tokenpager.plan import Plan
 

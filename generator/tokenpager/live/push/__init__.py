@@ -3,11 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from tokenpager.clients.grafana import Conflict, Grafana, Json
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.push import stamp
 from tokenpager.live.push.changes import Change, change_for, refusals
 from tokenpager.live.push.folder import DEFAULT_FOLDER, Folder, find_folder
-from tokenpager.live.push.grafana import Conflict, Grafana, Json
 from tokenpager.model import Finding
 
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from difflib import unified_diff
 from typing import Literal
 
+from tokenpager.clients.grafana import Grafana, Json, Stored
 from tokenpager.live.push import stamp
 from tokenpager.live.push.folder import Folder
-from tokenpager.live.push.grafana import Grafana, Json, Stored
 from tokenpager.model import Finding
 
 Action = Literal["create", "update", "overwrite", "move", "unchanged"]

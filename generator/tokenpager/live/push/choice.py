@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tokenpager import names
+from tokenpager.clients.grafana import Forbidden, Grafana, Json
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError, suggest
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.live.push import stamp
-from tokenpager.live.push.grafana import Forbidden, Grafana, Json
 from tokenpager.model import Finding
 from tokenpager.plan import Plan
 from tokenpager.promql import by, select

@@ -3,8 +3,8 @@
 import hashlib
 from dataclasses import dataclass
 
+from tokenpager.clients.grafana import Grafana
 from tokenpager.errors import UserError
-from tokenpager.live.push.grafana import Grafana
 
 DEFAULT_FOLDER = "tokenpager"
 

@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any
 
-from tokenpager.live.push.grafana import Grafana, Json, Stored
+from tokenpager.clients.grafana import Grafana, Json, Stored
 
 KEY = "tokenpagerPush"
 FORMAT = 1

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tokenpager.clients.http import Http, Reply
 from tokenpager.document import decode
 from tokenpager.errors import Unreachable
-from tokenpager.live.http import Http, Reply
 from tokenpager.live.scrape.text import MAX_SCRAPE_BYTES, Scrape, parse_scrape
 
 # What each scraper sends. prometheus_client 0.23 to 0.26 folds colons for some of them and not for others.

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from tokenpager.clients.http import read_secret
 from tokenpager.document import Key
 from tokenpager.errors import UserError, suggest
-from tokenpager.live.http import read_secret
 from tokenpager.live.up import programs
 from tokenpager.live.up.ports import obstacle
 from tokenpager.plan import Plan

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenpager import bundle, output
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.live.up import programs
 from tokenpager.live.up.children import stop
 from tokenpager.live.up.services import host_layout, services_of

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from tokenpager import names
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable
-from tokenpager.live.prometheus import Prometheus
 from tokenpager.names import AlertName
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, by, equals, select

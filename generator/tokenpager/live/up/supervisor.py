@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Literal
 
+from tokenpager.clients.http import Http
 from tokenpager.errors import Unreachable, UserError
-from tokenpager.live.http import Http
 from tokenpager.live.up.children import Child
 from tokenpager.live.up.services import Service
 

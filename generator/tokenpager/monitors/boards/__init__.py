@@ -8,9 +8,9 @@ from tokenpager.model import Engine
 from tokenpager.monitors.boards import gpus, monitoring, overview, replicas, requests, scheduler
 from tokenpager.monitors.boards.causes import explained
 from tokenpager.monitors.boards.common import OUR_FAULTS
+from tokenpager.monitors.boards.model import Annotation, Board, Panel, Query, Row, Variable
 from tokenpager.monitors.boards.portable import Portable
 from tokenpager.monitors.boards.recorded import Recorded
-from tokenpager.monitors.boards.records import Annotation, Board, Panel, Query, Row, Variable
 from tokenpager.monitors.boards.view import GPU_HOST, GPU_PRICE, STEP, View, legend
 from tokenpager.plan import Plan, make_plan
 from tokenpager.promql import any_of, by, call

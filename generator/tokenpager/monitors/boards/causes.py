@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tokenpager.model import Engine, Source
-from tokenpager.monitors.boards.records import Panel
+from tokenpager.monitors.boards.model import Panel
 from tokenpager.plan import Plan
 
 NARROW = 6

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokenpager import names
-from tokenpager.monitors.boards.records import Panel, Row
+from tokenpager.monitors.boards.model import Panel, Row
 from tokenpager.monitors.boards.view import Queries, View
 from tokenpager.monitors.summaries import QUANTILES
 from tokenpager.promql import equals, one_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tokenpager.monitors.boards.common import chart, row
-from tokenpager.monitors.boards.records import Panel, Query, Row
+from tokenpager.monitors.boards.model import Panel, Query, Row
 from tokenpager.monitors.boards.view import GPU_PRICE, Queries, Usage, View, legend, ratio, total_over_range
 from tokenpager.promql import Constant, Expr, call
 from tokenpager.units import number

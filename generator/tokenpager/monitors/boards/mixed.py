@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from tokenpager.model import Signal
+from tokenpager.monitors.boards.model import Panel, Query
 from tokenpager.monitors.boards.raw import Reader
-from tokenpager.monitors.boards.records import Panel, Query
 from tokenpager.monitors.boards.view import TIME_RANGE, Labels, total_over_range
 from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, copy_label
 

@@ -2,7 +2,7 @@
 
 from tokenpager import names
 from tokenpager.monitors.boards.common import OUR_WATCHDOG, row
-from tokenpager.monitors.boards.records import Origin, Panel, Query, Row
+from tokenpager.monitors.boards.model import Origin, Panel, Query, Row
 from tokenpager.monitors.boards.view import RATE_WINDOW, View, legend
 from tokenpager.monitors.pipeline import IN_VMALERT, LOST_IN_VMALERT
 from tokenpager.promql import Expr, Matcher, by, call, equals, select

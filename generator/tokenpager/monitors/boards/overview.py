@@ -4,8 +4,8 @@ from decimal import Decimal
 
 from tokenpager import names
 from tokenpager.monitors.boards.common import BOUNDS, OUR_FAULTS, OUR_WATCHDOG, chart, row, throughput
-from tokenpager.monitors.boards.recordings import BURN_WINDOW, HIGH_BURN
-from tokenpager.monitors.boards.records import Panel, Query, Row
+from tokenpager.monitors.boards.model import Panel, Query, Row
+from tokenpager.monitors.boards.rules import BURN_WINDOW, HIGH_BURN
 from tokenpager.monitors.boards.status import WORDS
 from tokenpager.monitors.boards.view import Queries, View, legend
 from tokenpager.promql import by

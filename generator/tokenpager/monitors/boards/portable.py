@@ -9,9 +9,9 @@ from tokenpager import names
 from tokenpager.model import Engine, Slo, Source, Target
 from tokenpager.monitors import gpus
 from tokenpager.monitors.boards import mixed
+from tokenpager.monitors.boards.model import Panel, Query, Variable
 from tokenpager.monitors.boards.raw import Reader
-from tokenpager.monitors.boards.recordings import BURN_WINDOW, RESTART_MEMORY
-from tokenpager.monitors.boards.records import Panel, Query, Variable
+from tokenpager.monitors.boards.rules import BURN_WINDOW, RESTART_MEMORY
 from tokenpager.monitors.boards.status import Status
 from tokenpager.monitors.boards.view import (
     GPU_HOST,

@@ -4,7 +4,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from tokenpager.monitors.boards.common import chart, row
-from tokenpager.monitors.boards.records import Panel, Query, Row
+from tokenpager.monitors.boards.model import Panel, Query, Row
 from tokenpager.monitors.boards.view import Queries, View, legend, ratio
 from tokenpager.promql import Expr, any_of, by, call
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tokenpager.monitors.boards.common import chart, distribution, own_signals, row, throughput
-from tokenpager.monitors.boards.records import Panel, Row
+from tokenpager.monitors.boards.model import Panel, Row
 from tokenpager.monitors.boards.view import View
 
 

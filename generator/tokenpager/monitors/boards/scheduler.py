@@ -1,7 +1,7 @@
 """What limits the engine: the batch, or the cache."""
 
 from tokenpager.monitors.boards.common import chart, distribution, row
-from tokenpager.monitors.boards.records import Panel, Query, Row
+from tokenpager.monitors.boards.model import Panel, Query, Row
 from tokenpager.monitors.boards.view import View, group_variable, legend
 from tokenpager.promql import by, call
 

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from tokenpager.monitors.boards.records import Tone
+from tokenpager.monitors.boards.model import Tone
 
 
 class Status(IntEnum):

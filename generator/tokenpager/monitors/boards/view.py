@@ -8,7 +8,7 @@ from typing import Self
 
 from tokenpager import names
 from tokenpager.model import Signal, Slo, Target
-from tokenpager.monitors.boards.records import Panel, Query, Variable
+from tokenpager.monitors.boards.model import Panel, Query, Variable
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Matcher, Selector, by, call, copy_label, select
 

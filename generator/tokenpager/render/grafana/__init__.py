@@ -6,7 +6,7 @@ from typing import Any
 
 from tokenpager import names
 from tokenpager.monitors.boards import engine_boards, portable_boards, recorded_boards
-from tokenpager.monitors.boards.records import Board
+from tokenpager.monitors.boards.model import Board
 from tokenpager.plan import Plan
 from tokenpager.render.grafana.adapter import dashboard_data
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from grafanalib import core
 
-from tokenpager.monitors.boards.records import Annotation, Board, Panel, Query, Variable
+from tokenpager.monitors.boards.model import Annotation, Board, Panel, Query, Variable
 from tokenpager.monitors.boards.view import DATASOURCE
 from tokenpager.render.grafana.layout import COLUMNS, Place, placed
 from tokenpager.render.grafana.options import COLOURS, Data, ref_id, settings

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from tokenpager.monitors.boards.records import Panel
+from tokenpager.monitors.boards.model import Panel
 
 COLUMNS = 24
 _HEIGHTS = {"tile": 4, "chart": 8, "stack": 8, "table": 8, "heatmap": 9}

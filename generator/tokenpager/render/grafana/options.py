@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokenpager import names
-from tokenpager.monitors.boards.records import Panel, Tone
+from tokenpager.monitors.boards.model import Panel, Tone
 from tokenpager.render.grafana.text import plain
 from tokenpager.render.grafana.units import unit_id
 

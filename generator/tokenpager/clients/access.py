@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tokenpager.live.http import Access, bearer, read_secret
+from tokenpager.clients.http import Access, bearer, read_secret
 from tokenpager.spec.schema import PrometheusSpec
 from tokenpager.spec.targets import TargetSpec
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.fetching import Fetcher
-from tokenpager.live.diagnose.period import Periods
-from tokenpager.live.diagnose.reading import read
-from tokenpager.live.diagnose.scopes import Scope, scopes
-from tokenpager.live.diagnose.timeline import Subject
-from tokenpager.live.diagnose.verdict import Diagnosis, Verdict, judge
-from tokenpager.live.prometheus import Prometheus
+from tokenpager.clients.prometheus import Prometheus
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.fetching import Fetcher
+from tokenpager.live.history.diagnose.period import Periods
+from tokenpager.live.history.diagnose.reading import read
+from tokenpager.live.history.diagnose.scopes import Scope, scopes
+from tokenpager.live.history.diagnose.timeline import Subject
+from tokenpager.live.history.diagnose.verdict import Diagnosis, Verdict, judge
 from tokenpager.model import Finding
 from tokenpager.plan import Plan
 

@@ -10,11 +10,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tokenpager.live.diagnose import limits, words
-from tokenpager.live.diagnose.limits import Pressure, computed_prompt
-from tokenpager.live.diagnose.outages import Outage
-from tokenpager.live.diagnose.slowdown import Slowdown, find_surge, has_grown
-from tokenpager.live.diagnose.timeline import FINISHED, REPLICAS, SECONDS, WAITED, Restart, Stretch, Subject, growth
+from tokenpager.live.history.diagnose import limits, words
+from tokenpager.live.history.diagnose.limits import Pressure, computed_prompt
+from tokenpager.live.history.diagnose.outages import Outage
+from tokenpager.live.history.diagnose.slowdown import Slowdown, find_surge, has_grown
+from tokenpager.live.history.diagnose.timeline import (
+    FINISHED,
+    REPLICAS,
+    SECONDS,
+    WAITED,
+    Restart,
+    Stretch,
+    Subject,
+    growth,
+)
 
 _CHANGED = 1.15  # the least factor that counts as a change in the work
 _OUTAGE_WEIGHT = 3.0

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tokenpager.live.diagnose import Report, words
-from tokenpager.live.diagnose.period import Window, rfc3339
-from tokenpager.live.diagnose.timeline import Subject
-from tokenpager.live.diagnose.verdict import Diagnosis
+from tokenpager.live.history.diagnose import Report, words
+from tokenpager.live.history.diagnose.period import Window, rfc3339
+from tokenpager.live.history.diagnose.timeline import Subject
+from tokenpager.live.history.diagnose.verdict import Diagnosis
 from tokenpager.model import Finding
 
 JSON_VERSION = 1

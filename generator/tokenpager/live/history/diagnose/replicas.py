@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.slowdown import SURE, Slowdown, find_slowdown
-from tokenpager.live.diagnose.timeline import FINISHED, SPENT, WAITED, Stretch, Subject, growth
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.slowdown import SURE, Slowdown, find_slowdown
+from tokenpager.live.history.diagnose.timeline import FINISHED, SPENT, WAITED, Stretch, Subject, growth
 
 _APART = 1.5  # how many times more it must have slowed than its peers
 

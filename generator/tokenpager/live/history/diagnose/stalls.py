@@ -3,9 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.cells import MISSED_SCRAPES, runs
-from tokenpager.live.diagnose.timeline import FINISHED, PROBE_STALLED, REPLICAS, SECONDS, SPENT, Stretch, Subject
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.cells import MISSED_SCRAPES, runs
+from tokenpager.live.history.diagnose.timeline import (
+    FINISHED,
+    PROBE_STALLED,
+    REPLICAS,
+    SECONDS,
+    SPENT,
+    Stretch,
+    Subject,
+)
 
 SHORTEST = 10  # seconds
 

@@ -8,8 +8,8 @@ from time import sleep, time
 from typing import Any, TypeVar
 from urllib.parse import quote, urljoin
 
+from tokenpager.clients.http import Access, Http, Reply, redacted
 from tokenpager.errors import Unreachable, UserError
-from tokenpager.live.http import Access, Http, Reply, redacted
 from tokenpager.units import parse_url
 
 PAGE_SIZE = 1000

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 
-from tokenpager.live.diagnose.period import Periods, Window
+from tokenpager.live.history.diagnose.period import Periods, Window
 
 Points = Sequence[tuple[float, float]]
 Column = list[float | None]  # None where there is no data

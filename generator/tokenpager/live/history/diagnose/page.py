@@ -8,9 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 
 from tokenpager.errors import UserError
-from tokenpager.live.diagnose import Report, summary, svg, words
-from tokenpager.live.diagnose.charts import Chart, charts
-from tokenpager.live.diagnose.verdict import Diagnosis
+from tokenpager.live.history.diagnose import Report, summary, svg, words
+from tokenpager.live.history.diagnose.charts import Chart, charts
+from tokenpager.live.history.diagnose.verdict import Diagnosis
 
 _OPENING = (
     '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="tokenpager diagnose">\n'
@@ -19,7 +19,7 @@ _LEGEND = "Times are UTC. In the plots, grey is the baseline, red the trouble, a
 
 
 def render(report: Report) -> str:
-    style = (files("tokenpager.live.diagnose") / "report.css").read_text(encoding="utf-8")
+    style = (files("tokenpager.live.history.diagnose") / "report.css").read_text(encoding="utf-8")
     worst = [f"{summary.title(found.subject)}: {found.verdict}" for found in report.diagnoses[:1]]
     periods = f"{words.dated(report.periods.period)}, against {words.dated(report.periods.baseline)}"
     return _OPENING + "\n".join(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from tokenpager.live.diagnose.timeline import ARRIVED, FINISHED, SECONDS, SPENT, WAITED, Stretch
+from tokenpager.live.history.diagnose.timeline import ARRIVED, FINISHED, SECONDS, SPENT, WAITED, Stretch
 
 SLOWER = 0.25  # the least rise in mean end-to-end time that counts
 SURE = 5.0  # standard errors; high, because every stretch of the period is a candidate

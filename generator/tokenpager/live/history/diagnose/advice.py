@@ -25,5 +25,5 @@ class _AdviceFile(Section):
 
 @cache
 def load_advice() -> Mapping[str, Advice]:
-    text = (files("tokenpager.live.diagnose") / "advice.yaml").read_text(encoding="utf-8")
+    text = (files("tokenpager.live.history.diagnose") / "advice.yaml").read_text(encoding="utf-8")
     return validate(_AdviceFile, parse_yaml(text, "advice.yaml")).causes

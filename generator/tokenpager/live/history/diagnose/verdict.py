@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokenpager.live.diagnose import headroom, words
-from tokenpager.live.diagnose.advice import load_advice
-from tokenpager.live.diagnose.causes import Blame, explain, restart_evidence, standing_limits
-from tokenpager.live.diagnose.outages import Outage, find_outages
-from tokenpager.live.diagnose.period import Window
-from tokenpager.live.diagnose.reading import slo_column
-from tokenpager.live.diagnose.replicas import find_outliers
-from tokenpager.live.diagnose.slowdown import SLOWER, Slowdown, blocks, find_slowdown, without_incidents
-from tokenpager.live.diagnose.timeline import REPLICAS, SPENT, WAITED, Stretch, Subject, growth
+from tokenpager.live.history.diagnose import headroom, words
+from tokenpager.live.history.diagnose.advice import load_advice
+from tokenpager.live.history.diagnose.causes import Blame, explain, restart_evidence, standing_limits
+from tokenpager.live.history.diagnose.outages import Outage, find_outages
+from tokenpager.live.history.diagnose.period import Window
+from tokenpager.live.history.diagnose.reading import slo_column
+from tokenpager.live.history.diagnose.replicas import find_outliers
+from tokenpager.live.history.diagnose.slowdown import SLOWER, Slowdown, blocks, find_slowdown, without_incidents
+from tokenpager.live.history.diagnose.timeline import REPLICAS, SPENT, WAITED, Stretch, Subject, growth
 
 Verdict = Literal["outage", "slow", "not enough data", "healthy"]
 

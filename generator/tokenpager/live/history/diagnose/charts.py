@@ -4,11 +4,11 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.cells import Column
-from tokenpager.live.diagnose.summary import part_title
-from tokenpager.live.diagnose.timeline import FINISHED, REPLICAS, SECONDS, SPENT, Columns, Stretch
-from tokenpager.live.diagnose.verdict import Diagnosis
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.cells import Column
+from tokenpager.live.history.diagnose.summary import part_title
+from tokenpager.live.history.diagnose.timeline import FINISHED, REPLICAS, SECONDS, SPENT, Columns, Stretch
+from tokenpager.live.history.diagnose.verdict import Diagnosis
 
 _MOST_POINTS = 90
 _MOST_LINES = 4

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.timeline import Stretch, Subject, growth
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.timeline import Stretch, Subject, growth
 
 _FULL = 0.9
 _LEAST_USUAL_BUDGET = 500  # tokens

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
+from tokenpager.clients.prometheus import Prometheus, Series
 from tokenpager.errors import Unreachable
-from tokenpager.live.diagnose.cells import Column, Grid, combined, increases, levels
-from tokenpager.live.prometheus import Prometheus, Series
+from tokenpager.live.history.diagnose.cells import Column, Grid, combined, increases, levels
 from tokenpager.model import Signal, Source
 from tokenpager.monitors.sources import raw, regex_matchers
 from tokenpager.promql import Matcher, Selector, call

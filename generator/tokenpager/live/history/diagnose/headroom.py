@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.cells import runs
-from tokenpager.live.diagnose.slowdown import blocks
-from tokenpager.live.diagnose.timeline import FINISHED, REPLICAS, SECONDS, Stretch, Subject, growth
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.cells import runs
+from tokenpager.live.history.diagnose.slowdown import blocks
+from tokenpager.live.history.diagnose.timeline import FINISHED, REPLICAS, SECONDS, Stretch, Subject, growth
 
 _ALIKE = 1.3  # how far request sizes may differ, as a factor
 _COPING = 1.5  # times the baseline's end-to-end time

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.cells import Grid, runs
-from tokenpager.live.diagnose.charts import Chart, points
-from tokenpager.live.diagnose.verdict import Diagnosis
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.cells import Grid, runs
+from tokenpager.live.history.diagnose.charts import Chart, points
+from tokenpager.live.history.diagnose.verdict import Diagnosis
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 6, 18, 20
 _BREAK = 14  # between a baseline and a period that are not adjacent

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 
-from tokenpager.live.diagnose.cells import MISSED_SCRAPES, Grid
-from tokenpager.live.diagnose.timeline import Restart
-from tokenpager.live.prometheus import Series
+from tokenpager.clients.prometheus import Series
+from tokenpager.live.history.diagnose.cells import MISSED_SCRAPES, Grid
+from tokenpager.live.history.diagnose.timeline import Restart
 
 _SLACK = 120  # seconds between two signs of one restart
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from tokenpager.live.diagnose.period import Window
+from tokenpager.live.history.diagnose.period import Window
 
 
 def figure(value: float) -> str:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tokenpager.clients.access import prometheus_access
+from tokenpager.clients.http import Http
 from tokenpager.errors import Unreachable
-from tokenpager.live.access import prometheus_access
-from tokenpager.live.http import Http
 from tokenpager.promql import Expr
 from tokenpager.spec.schema import Spec
 

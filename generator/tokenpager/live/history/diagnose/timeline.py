@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
-from tokenpager.live.diagnose.cells import Column, Grid, combined
+from tokenpager.live.history.diagnose.cells import Column, Grid, combined
 from tokenpager.model import Engine, Slo
 
 # Columns are named after signals, a histogram's with _sum and _count. These are worked out from them.

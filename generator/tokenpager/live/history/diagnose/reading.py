@@ -8,14 +8,14 @@ from itertools import pairwise
 from statistics import median_low
 
 from tokenpager import names
-from tokenpager.live.diagnose.cells import Column, Grid, combined, levels
-from tokenpager.live.diagnose.derived import ONE_TOKEN_OUTPUTS, TINY_PROMPT, TINY_PROMPTS, completed
-from tokenpager.live.diagnose.fetching import Fetcher, Found, column
-from tokenpager.live.diagnose.period import Periods
-from tokenpager.live.diagnose.restarts import restarts_of
-from tokenpager.live.diagnose.scopes import Scope
-from tokenpager.live.diagnose.timeline import PROBE_STALLED, REPLICAS, Columns, Restart, Subject
-from tokenpager.live.prometheus import Series
+from tokenpager.clients.prometheus import Series
+from tokenpager.live.history.diagnose.cells import Column, Grid, combined, levels
+from tokenpager.live.history.diagnose.derived import ONE_TOKEN_OUTPUTS, TINY_PROMPT, TINY_PROMPTS, completed
+from tokenpager.live.history.diagnose.fetching import Fetcher, Found, column
+from tokenpager.live.history.diagnose.period import Periods
+from tokenpager.live.history.diagnose.restarts import restarts_of
+from tokenpager.live.history.diagnose.scopes import Scope
+from tokenpager.live.history.diagnose.timeline import PROBE_STALLED, REPLICAS, Columns, Restart, Subject
 from tokenpager.model import Signal, Slo
 from tokenpager.promql import Matcher, equals, escape_regex, one_of, select
 from tokenpager.units import number

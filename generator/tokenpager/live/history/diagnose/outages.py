@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tokenpager.live.diagnose import words
-from tokenpager.live.diagnose.cells import MISSED_SCRAPES, runs
-from tokenpager.live.diagnose.slowdown import Yardstick, find_rise
-from tokenpager.live.diagnose.stalls import SHORTEST, find_stalls
-from tokenpager.live.diagnose.timeline import REPLICAS, SECONDS, Stretch, Subject
+from tokenpager.live.history.diagnose import words
+from tokenpager.live.history.diagnose.cells import MISSED_SCRAPES, runs
+from tokenpager.live.history.diagnose.slowdown import Yardstick, find_rise
+from tokenpager.live.history.diagnose.stalls import SHORTEST, find_stalls
+from tokenpager.live.history.diagnose.timeline import REPLICAS, SECONDS, Stretch, Subject
 
 _FAILING = 0.02  # the least rise in the share of errors
 

@@ -1,7 +1,16 @@
 """A replica's columns that no engine exports, and its columns without the probe's own requests."""
 
-from tokenpager.live.diagnose.cells import Column, Grid
-from tokenpager.live.diagnose.timeline import ARRIVED, FINISHED, REPLICAS, SECONDS, SPENT, WAITED, Columns, Stretch
+from tokenpager.live.history.diagnose.cells import Column, Grid
+from tokenpager.live.history.diagnose.timeline import (
+    ARRIVED,
+    FINISHED,
+    REPLICAS,
+    SECONDS,
+    SPENT,
+    WAITED,
+    Columns,
+    Stretch,
+)
 
 ONE_TOKEN_OUTPUTS, TINY_PROMPTS = "one_token_outputs", "tiny_prompts"
 TINY_PROMPT = 20  # tokens; a bucket edge
