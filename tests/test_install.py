@@ -62,8 +62,9 @@ def test_an_installed_copy_generates_the_same_bundle(repository, tmp_path, sourc
     (work / "tokenpager.yaml").write_text(SPEC)
 
     assert run(python, "-c", "import tokenpager; print(tokenpager.__file__)", cwd=work).startswith(str(site))
-    listed = run(home / "bin/tokenpager", "--help", cwd=work)  # imports every verb
+    listed = run(home / "bin/tokenpager", "--help", cwd=work)
     assert all(f"\n  {verb} " in listed for verb in VERBS)
+    run(python, "-c", "from tokenpager.cli import *; [main.get_command(None, verb).name for verb in VERBS]", cwd=work)
     run(home / "bin/tokenpager", "generate", cwd=work)
     expected = bundle.build(plan_of(SPEC))
     assert [path for path, text in expected.items() if (work / path).read_text() != text] == []

@@ -5,14 +5,29 @@ from typing import Any
 
 import click
 
-from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
 
-VERBS = ("init", "generate", "up", "demo", "check", "probe", "canary", "diagnose", "push", "test-page")
+# In the order of `--help`, which shows these lines so that it need not import the verbs.
+VERBS = {
+    "init": "Write a first spec.",
+    "generate": "Write dashboards, rules, routing and the compose stack.",
+    "up": "Run the stack without Docker.",
+    "demo": "Run real vLLM with a small model, traffic and the stack.",
+    "check": "Tell which signals, panels and alerts work, and why not.",
+    "probe": "Find hung replicas, even with no traffic.",
+    "canary": "Notice when a model's answers change.",
+    "diagnose": "Explain why a period was slow.",
+    "push": "Install the dashboards in your Grafana.",
+    "test-page": "Send a test alert, and report whether it was delivered.",
+}
 
 
 class _Verbs(click.Group):
     """Imports a verb only when it runs, so `generate` does not pay for HTTP or Docker clients."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(VERBS.items()))
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(VERBS)
@@ -27,6 +42,8 @@ class _Verbs(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
+            from tokenpager.cli.reporting import printable
+
             click.echo(printable(str(error)), err=True)
             ctx.exit(2)
 
