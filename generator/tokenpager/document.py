@@ -24,6 +24,7 @@ _BOMS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels; flatten it, or remove a looping alias"
 
 
 def decode(data: bytes, name: str) -> str:
@@ -72,44 +73,44 @@ def parse_yaml(text: str, name: str) -> Document:
         mark = error.problem_mark or error.context_mark
         # The parser's own message quotes the line, which may hold a secret.
         problem = ", ".join(filter(None, (error.context, error.problem)))
-        raise UserError(
-            f"{name}:{mark.line + 1 if mark else 1}: not valid YAML ({problem}); "
-            "indent with spaces, close brackets, and quote text that has `: ` or starts with a symbol"
-        ) from None
+        remedy = "indent with spaces, close brackets, and quote text that has `: ` or starts with a symbol"
+        # libyaml looks ahead over open brackets, and may meet its own limit before we meet ours.
+        message = _TOO_DEEP if "nesting depth" in problem else f"not valid YAML ({problem}); {remedy}"
+        raise UserError(f"{name}:{mark.line + 1 if mark else 1}: {message}") from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
+        line = text.encode().count(b"\n", 0, error.position) + 1
         raise UserError(f"{name}:{line}: a control character is not allowed in YAML; remove it") from None
 
 
-class _Reader(yaml.SafeLoader):
+class _Reader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml parses, and Python composes, so that the limits hold before a whole file is in memory."""
+
     def __init__(self, text: str, name: str) -> None:
-        super().__init__(text)
+        yaml.CSafeLoader.__init__(self, text)
+        super().__init__()
         self.file_name = name
-        self.depth = 0
-        self.values = 0
+        self.depth = self.written = self.values = 0
         self.lines: dict[Key, int] = {}
 
     def read(self) -> Document:
         root = self.get_single_node()
         return Document(self.file_name, root and self._value(root, (), 0), self.lines)
 
-    def fetch_more_tokens(self) -> None:
-        # The scanner looks ahead over open brackets in quadratic time, before any node is composed.
-        self._check_depth(self.flow_level, self.line + 1)
-        super().fetch_more_tokens()
-
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        event: Any = self.peek_event()
+        line = event.start_mark.line + 1
         self.depth += 1
-        self._check_depth(self.depth, self.line + 1)
+        self._check_depth(self.depth, line)
+        self.written += index is not None  # a key has none
+        if self.written > MAX_VALUES:
+            raise UserError(f"{self.file_name}:{line}: more than {MAX_VALUES:,} values; shorten or split the file")
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
 
     def _check_depth(self, depth: int, line: int) -> None:
         if depth > MAX_DEPTH:
-            raise UserError(
-                f"{self.file_name}:{line}: nested deeper than {MAX_DEPTH} levels; flatten it, or remove a looping alias"
-            )
+            raise UserError(f"{self.file_name}:{line}: {_TOO_DEEP}")
 
     def _fail(self, node: yaml.Node, message: str) -> UserError:
         return UserError(f"{self.file_name}:{node.start_mark.line + 1}: {message}")
@@ -129,8 +130,6 @@ class _Reader(yaml.SafeLoader):
     def _scalar(self, node: yaml.Node) -> Any:
         kind = node.tag.removeprefix(_TAG)
         if isinstance(node, yaml.ScalarNode):
-            if re.search("[\ud800-\udfff]", node.value):
-                raise self._fail(node, "a surrogate escape is not a character; type the character itself")
             # YAML 1.1 reads 010 as 8, 1:30 as 90 and 2026-01-01 as a date; people mean the text.
             if kind in ("str", "timestamp", "value") or (kind in ("int", "float") and _not_decimal(node.value)):
                 return node.value

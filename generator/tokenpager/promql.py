@@ -1,11 +1,10 @@
 """PromQL as trees, so that users' text is only ever a quoted string and each query knows its metrics."""
 
 import re
-import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import reduce
+from functools import cached_property, lru_cache, reduce
 from typing import Literal, Union
 
 Operand = Union["Expr", Decimal, int]
@@ -15,6 +14,7 @@ _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _PRECEDENCE = {"or": 1, "and": 2, "unless": 2, **dict.fromkeys(_COMPARISONS, 3), "+": 4, "-": 4, "*": 5, "/": 5}
 
 
+@lru_cache(maxsize=4096)
 def quote(text: str) -> str:
     """A string literal. `$`, `[[` and `%{` are spelled in hex, or Grafana and vmalert would expand them."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
@@ -61,6 +61,14 @@ class Expr:
     def metrics(self) -> frozenset[str]:
         """Every series name that the query reads."""
         return frozenset().union(*(child.metrics() for child in self.children()))
+
+    def __str__(self) -> str:
+        return self._line
+
+    @cached_property
+    def _line(self) -> str:
+        """Kept, as wrapping asks for it again at every level."""
+        raise NotImplementedError
 
     def pretty(self, width: int = _WIDTH) -> str:
         line = str(self)
@@ -136,7 +144,8 @@ class Selector(Expr):
     def metrics(self) -> frozenset[str]:
         return frozenset(self.aliases or (self.name,))
 
-    def __str__(self) -> str:
+    @cached_property
+    def _line(self) -> str:
         matchers = "{" + ", ".join(map(str, self.matchers)) + "}" if self.matchers else ""
         window = f"[{self.window}]" if self.window else ""
         return self.name + matchers + window + (f" offset {self.shift}" if self.shift else "")
@@ -152,7 +161,8 @@ class Call(Expr):
     def children(self) -> Sequence[Expr]:
         return self.arguments
 
-    def __str__(self) -> str:
+    @cached_property
+    def _line(self) -> str:
         return f"{self.head}({', '.join(map(str, self.arguments))})"
 
     def _wrapped(self, width: int) -> str:
@@ -188,7 +198,8 @@ class Binary(Expr):
     def children(self) -> Sequence[Expr]:
         return (self.left, self.right)
 
-    def __str__(self) -> str:
+    @cached_property
+    def _line(self) -> str:
         left, right = (f"({side})" if bracketed else str(side) for side, bracketed in self._sides())
         return f"{left} {self.op}{self.modifier} {right}"
 
@@ -270,7 +281,7 @@ def _listed(labels: Iterable[str]) -> str:
 
 
 def _block(text: str) -> str:
-    return "(\n" + textwrap.indent(text, "  ") + "\n)"
+    return f"(\n{text}".replace("\n", "\n  ") + "\n)"
 
 
 def _bracketed(expr: Expr, width: int) -> str:

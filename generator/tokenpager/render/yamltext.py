@@ -1,34 +1,50 @@
-"""YAML for people: keys in the order given, no anchors, and multi-line text as blocks."""
+"""YAML for people: keys in the order given, no anchors, and multi-line text as blocks.
+
+PyYAML's emitter would take four fifths of the time of `generate`, so it only quotes the values that need it.
+"""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 import yaml
 
+# Longer than `false` and `null`, and with nothing that starts a comment or a mapping.
+_PLAIN = re.compile(r"(?!.*(: | #))[A-Za-z(][ -~]{4,}[!-9;-~]")
 # Go's YAML library reads these as numbers or booleans, while PyYAML would write them bare.
 _NOT_TEXT_TO_GO = re.compile(
     r"[-+]?(\.?[0-9][0-9_.]*([eE][-+]?[0-9]+)?|0[oOxXbB][0-9a-fA-F_]+)|[yYnN]|[0-9]{4}-[0-9].*"
 )
 
 
-class _Dumper(yaml.SafeDumper):
-    """The pure-Python dumper, as libyaml's output differs and is not installed everywhere."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, indentless=False)
-
-
-def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
-    style = "|" if "\n" in text else "'" if _NOT_TEXT_TO_GO.fullmatch(text) else None
-    return dumper.represent_scalar("tag:yaml.org,2002:str", str(text), style)
-
-
-_Dumper.add_representer(str, _text)
-_Dumper.add_multi_representer(str, _text)
-
-
 def dump(data: Any) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**30)
+    """`data` is a mapping or a list."""
+    return _node(data, "\n").lstrip() + "\n"
+
+
+def _node(value: Any, newline: str) -> str:
+    """What follows `key:` or `-`. `newline` ends in the indent of the value's own lines."""
+    if isinstance(value, str) and "\n" in value and _fits_a_block(value):
+        lines = value.removesuffix("\n").replace("\n", newline).replace(f"{newline}\n", "\n\n")
+        return (" |" if value.endswith("\n") else " |-") + newline + lines
+    if not isinstance(value, dict | list | tuple):
+        return f" {_scalar(value)}"
+    inner = f"{newline}  "
+    if isinstance(value, dict):
+        return "".join([f"{newline}{_scalar(key)}:{_node(child, inner)}" for key, child in value.items()]) or " {}"
+    return "".join([f"{newline}- {_node(child, inner).lstrip()}" for child in value]) or " []"
+
+
+def _fits_a_block(text: str) -> bool:
+    return text.removesuffix("\n") == text.strip() != "" and text.replace("\n", "").isprintable()
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _scalar(value: Any) -> str:
+    """On one line."""
+    style = None
+    if isinstance(value, str):
+        if _PLAIN.fullmatch(value := str(value)):
+            return value
+        style = '"' if not value.isprintable() else "'" if _NOT_TEXT_TO_GO.fullmatch(value) else None
+    return str(yaml.safe_dump([value], default_style=style, allow_unicode=True, width=2**30))[2:-1]
