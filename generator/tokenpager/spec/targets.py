@@ -1,5 +1,6 @@
 """The spec's `targets` and `gpus`: what is monitored."""
 
+from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -71,6 +72,12 @@ class TargetSpec(Section):
     )
     canary: Canary | None = None
     gpus: LabelSelector | None = Field(None, description="The DCGM label values of the GPUs that serve it.")
+    gpus_per_replica: Number | None = Field(None, gt=0, description="For cost without GPU metrics. May be a fraction.")
+
+    @property
+    def replica_gpus(self) -> Decimal | None:
+        """How many GPUs one replica uses, where the spec says."""
+        return self.gpus_per_replica or (Decimal(self.serve.gpus) if self.serve and self.serve.gpus else None)
 
     @model_validator(mode="after")
     def _one_way_to_find_it(self) -> Self:
