@@ -1,13 +1,12 @@
 """A fleet of constructed replicas: each has the series of one real vLLM page, and repeats that page's traffic."""
 
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from tests.boards.recording import page_at
+from tests.support.fake_server import FakeServer
 from tests.support.prometheus import scraped_series
 from tests.support.specs import plan_of
 
@@ -52,29 +51,5 @@ def serving() -> Iterator[str]:
     """The address of a server that answers for every replica."""
     began = time.monotonic()
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-
-        def do_GET(self) -> None:
-            page = _page(int(time.monotonic() - began) + 1)
-            self.send_response(200)
-            self.send_header("Content-Type", "text/plain; version=0.0.4")
-            self.send_header("Content-Length", str(len(page)))
-            self.end_headers()
-            self.wfile.write(page)
-
-        def log_message(self, *arguments: object) -> None:
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 512
-
-        def handle_error(self, *arguments: object) -> None:
-            """Prometheus is killed with its connections open. A failed scrape would show in `up`."""
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+    with FakeServer(otherwise=lambda _: _page(int(time.monotonic() - began) + 1), keep_alive=True) as server:
+        yield server.address

@@ -1,14 +1,13 @@
 """A loopback server that gives a recording's answers again, in a choice of wire formats."""
 
 import json
-import threading
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from math import log
 from pathlib import Path
 
+from tests.support.fake_server import FakeServer
 from tokenpager.live import canary
 from tokenpager.live.canary.prompts import OPEN_ENDED
 from tokenpager.live.canary.recording import Answer, Position, Recording, plain_text
@@ -104,32 +103,14 @@ def _logprobs(positions, style):
     return {"content": content} if style == "content" else None
 
 
-class _Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
-        status, reply = self.server.replay.reply(self.path, body, self.headers.get("Authorization"))
-        data = reply if isinstance(reply, bytes) else json.dumps(reply).encode()
-        with suppress(ConnectionError):
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(data)))
-            self.end_headers()
-            self.wfile.write(data)
-
-    do_GET = do_POST
-
-    def log_message(self, *_):
-        pass
-
-
 @contextmanager
 def serving(recording, tls=None, **options):
     """Yields a Replay. `tls` is a server's SSLContext."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.replay = Replay(recording, url=f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}", **options)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield server.replay
-        finally:
-            server.shutdown()
+    replay = Replay(recording, **options)
+
+    def answer(request):
+        return replay.reply(request.path, request.json or {}, request.headers["Authorization"])
+
+    with FakeServer(otherwise=answer, tls=tls) as server:
+        replay.url = server.url
+        yield replay

@@ -2,13 +2,12 @@
 
 import json
 import re
-import threading
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from click.testing import CliRunner
 
+from tests.support.fake_server import FakeServer
 from tests.support.tools import ROOT
 from tokenpager.cli import main
 
@@ -57,43 +56,7 @@ def without(text, pattern):
     return "".join(line for line in text.splitlines(keepends=True) if not re.search(pattern, line))
 
 
-class Handler(BaseHTTPRequestHandler):
-    """A route is text, JSON data, (status, text), or a function of the handler that returns one of those."""
-
-    def do_GET(self):
-        answer = self.server.routes.get(self.path.partition("?")[0], (404, '{"detail":"Not Found"}'))
-        answer = answer(self) if callable(answer) else answer
-        status, body, *headers = answer if isinstance(answer, tuple) else (200, answer)
-        data = (body if isinstance(body, str) else json.dumps(body)).encode()
-        self.send_response(status)
-        for name, value in {"Content-Length": str(len(data)), "Content-Type": "text/plain", **dict(headers)}.items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(data)
-
-    def do_POST(self):
-        self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.do_GET()
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def running(server, routes):
-    server.routes = routes
-    server.handle_error = lambda *_: None  # a client that gives up is part of some tests
-    thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-    thread.start()
-    try:
-        yield server
-    finally:
-        server.shutdown()
-        thread.join()
-        server.server_close()
-
-
 @contextmanager
 def serving(routes):
-    with running(ThreadingHTTPServer(("127.0.0.1", 0), Handler), routes) as server:
-        yield f"http://127.0.0.1:{server.server_port}"
+    with FakeServer(routes) as server:
+        yield server.url

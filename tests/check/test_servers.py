@@ -6,13 +6,13 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from socketserver import ThreadingUnixStreamServer
 
 import pytest
 import yaml
 
-from tests.check.support import FRESH, SERVED, Handler, check, refusal, run, running, serving, without
+from tests.check.support import FRESH, SERVED, check, refusal, run, serving, without
 from tests.scrapes import constructed
+from tests.support.fake_server import FakeServer
 from tests.support.tools import free_port
 from tokenpager.live.scrape import MAX_SCRAPE_BYTES
 from tokenpager.plan import load_plan
@@ -43,7 +43,7 @@ def test_the_stated_version_exposes_what_the_names_alone_would_not():
     "routes",
     [
         {"/metrics": "[]", "/prometheus/metrics": constructed.trtllm()},
-        {"/metrics": (307, "", ("Location", "/metrics/")), "/metrics/": SERVED},
+        {"/metrics": (307, "", {"Location": "/metrics/"}), "/metrics/": SERVED},
     ],
     ids=["TensorRT-LLM", "vLLM 0.4.0"],
 )
@@ -59,7 +59,7 @@ def test_a_query_goes_with_the_scrape():
 
 
 def test_a_content_type_that_prometheus_3_refuses():
-    with serving({"/metrics": (200, SERVED, ("Content-Type", "text/html"))}) as url:
+    with serving({"/metrics": (200, SERVED, {"Content-Type": "text/html"})}) as url:
         assert "text/html" in check(url).finding("content-type")["evidence"]
 
 
@@ -88,7 +88,7 @@ def test_names_that_depend_on_the_scraper(saved):
     [
         ((401, "{}"), "HTTP 401; give the server's API key"),
         ((503, "{}"), "still loading"),
-        ((302, "", ("Location", "/login")), "login page"),
+        ((302, "", {"Location": "/login"}), "login page"),
         ("<!doctype html><title>Chat</title>", "HTML page"),
         (json.dumps("llamacpp:requests_processing 0\n"), "one JSON string"),
         (SERVED[:-300], "cut off"),
@@ -177,8 +177,8 @@ def docker(monkeypatch):
     """The list of containers that a mock of Docker's API reports."""
     listed = []
     routes = {"/version": {"ApiVersion": "1.45"}, "/v1.45/containers/json": listed}
-    with tempfile.TemporaryDirectory() as folder, running(ThreadingUnixStreamServer(f"{folder}/s", Handler), routes):
-        monkeypatch.setenv("DOCKER_HOST", f"unix://{folder}/s")
+    with tempfile.TemporaryDirectory() as folder, FakeServer(routes, unix_socket=f"{folder}/s") as daemon:
+        monkeypatch.setenv("DOCKER_HOST", daemon.url)
         yield listed
 
 

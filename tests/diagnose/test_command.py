@@ -4,10 +4,8 @@ import base64
 import json
 import re
 import subprocess
-import threading
 import time
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import unquote_plus
 
 import httpx
@@ -15,6 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.diagnose.constructed import END, LATE, PERIODS, exported, serve
+from tests.support.fake_server import FakeServer
 from tests.support.prometheus import running_prometheus
 from tests.support.tools import ROOT, TOOLS, free_port, tool
 from tokenpager.catalogue import load_catalogue
@@ -48,25 +47,16 @@ def proxy(prometheus, change=lambda query, reply: reply):
     """Passes queries on to real Prometheus, and lets `change` edit each answer."""
     headers = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            headers.append(self.headers)
-            form = self.rfile.read(int(self.headers["Content-Length"]))
-            reply = client.post(self.path, content=form, headers={"Content-Type": self.headers["Content-Type"]})
-            self.send_response(200)
-            self.end_headers()
-            self.wfile.write(json.dumps(change(unquote_plus(form.decode()), reply.json())).encode())
-
-        def log_message(self, *_):
-            pass
+    def answer(request):
+        headers.append(request.headers)
+        reply = client.post(request.path, data=request.params)
+        return change(unquote_plus(request.body.decode()), reply.json())
 
     with (
         httpx.Client(base_url=prometheus.base_url, trust_env=False, timeout=60) as client,
-        HTTPServer(("127.0.0.1", 0), Handler) as server,
+        FakeServer(otherwise=answer) as server,
     ):
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", headers
-        server.shutdown()
+        yield server.url, headers
 
 
 def test_a_pages_command_works_without_the_spec(prometheus):

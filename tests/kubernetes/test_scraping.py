@@ -36,7 +36,7 @@ def test_the_rules_find_each_targets_pods_and_the_probes_verdict(tmp_path):
     objects = [yaml.safe_load(text) for text in kubernetes.files(plan_of(SPEC)).values()]
     groups = [group for made in objects if made.get("kind") == "PrometheusRule" for group in made["spec"]["groups"]]
     (tmp_path / "rules.yml").write_text(yaml.safe_dump({"groups": [g for g in groups if "-target-" in g["name"]]}))
-    with live.serving(fleet.Timeline(3600, 3600, 3600), ["healthy"]) as world:
+    with live.World(fleet.Timeline(3600, 3600, 3600), ["healthy"]) as world:
         world.replicas["probe"] = SimpleNamespace(scrape=lambda _: VERDICT)
         pods = [
             pod(world.address, "/healthy-0", "a-1", "one", "a"),

@@ -1,14 +1,13 @@
 """A constructed engine whose faults a test can switch, and the probe running against it in this process."""
 
-import json
 import threading
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import wait_until
 from tokenpager.live.probe.fleet import fleets_of
@@ -17,52 +16,6 @@ from tokenpager.names import PROBE_REPLICA
 
 COMPLETION = {"choices": [{"text": ",", "finish_reason": "length"}], "usage": {"prompt_tokens": 2}}
 EMBEDDING = {"data": [{"embedding": [0.5, -0.5]}], "usage": {"prompt_tokens": 2}}
-
-
-class FakeServer:
-    """`routes` maps a path to (status, body), or to a function that gives them. Anything else is a 404."""
-
-    def __init__(self, routes=(), port=0, tls=None):
-        self.routes, self.seen, self.port, self._tls = dict(routes), [], port, tls
-
-    def __enter__(self):
-        fake = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self):
-                self.route, _, self.query = self.path.partition("?")
-                self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                fake.seen.append(self)
-                reply = fake.routes.get(self.route, (404, ""))
-                status, body = reply(self) if callable(reply) else reply
-                data = (body if isinstance(body, str) else json.dumps(body)).encode()
-                with suppress(OSError):
-                    self.send_response(status)
-                    self.send_header("Content-Type", "text/plain" if isinstance(body, str) else "application/json")
-                    self.send_header("Content-Length", str(len(data)))
-                    self.end_headers()
-                    self.wfile.write(data)
-
-            do_POST = do_GET
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", self.port), Handler)
-        if self._tls:
-            self._server.socket = self._tls.wrap_socket(self._server.socket, server_side=True)
-        self.port = self._server.server_address[1]
-        self.address = f"127.0.0.1:{self.port}"
-        self.url = f"{'https' if self._tls else 'http'}://{self.address}"
-        threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
-        return self
-
-    def __exit__(self, *_):
-        self._server.shutdown()
-        self._server.server_close()
-
-    def asked(self, route):
-        return [request for request in self.seen if request.route == route]
 
 
 class FakeVllm(FakeServer):

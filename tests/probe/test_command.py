@@ -5,7 +5,8 @@ import httpx
 import pytest
 from click.testing import CliRunner
 
-from tests.probe.fakes import FakeServer, FakeVllm, ProbeClient
+from tests.probe.fakes import FakeVllm, ProbeClient
+from tests.support.fake_server import FakeServer
 from tests.support.tools import PROMETHEUS_MAJORS, free_port, monitoring_tool, wait_until
 from tokenpager.cli import main
 

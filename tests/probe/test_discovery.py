@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.probe.fakes import FakeServer, FakeVllm, probing
+from tests.probe.fakes import FakeVllm, probing
+from tests.support.fake_server import FakeServer
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
 from tests.support.tools import wait_until
@@ -105,7 +106,7 @@ def test_known_replicas_outlast_an_outage_or_a_partial_answer_and_gone_ones_leav
             assert after_five_rounds(store({"instance": one.address}, warnings=["a store is down"]), 2) == (1, 2)
             assert after_five_rounds(store({"instance": one.address}), 2) == (1, 1)
             assert two.address not in probe.get("/metrics").text
-        assert {request.headers["X-Scope-OrgID"] for request in server.seen} == {"team"}
+        assert {request.headers["X-Scope-OrgID"] for request in server.received} == {"team"}
 
 
 def test_workers_that_share_one_page_are_judged_apart():

@@ -7,7 +7,8 @@ import time
 import pytest
 import trustme
 
-from tests.probe.fakes import COMPLETION, FakeServer, FakeVllm, probing
+from tests.probe.fakes import COMPLETION, FakeVllm, probing
+from tests.support.fake_server import FakeServer
 from tests.support.tools import wait_until
 from tokenpager.live.probe import watcher
 from tokenpager.live.probe.observer import Observer
@@ -123,7 +124,7 @@ def test_a_llamacpp_router_is_never_made_to_load_the_model():
     with FakeServer(routes) as router, probing({"urls": [router.url], **target}) as probe:
         probe.reaches("sleeping")
         looks(router, 3, "/props")
-    assert {request.path for request in router.seen} == {"/props?model=smol&autoload=false"}
+    assert {request.path for request in router.received} == {"/props?model=smol&autoload=false"}
 
 
 def test_tls_the_scrape_settings_and_a_rotated_key_are_honoured_and_no_secret_shows(tmp_path, caplog):

@@ -3,22 +3,17 @@
 import copy
 import json
 import re
-import threading
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+
+from tests.support.fake_server import FakeServer
 
 TOKEN = "glsa_constructed_0123456789"
 DENIED = 403, {"message": "You'll need additional permissions to perform this action.", "title": "Access denied"}
 
 
-class Grafana(ThreadingHTTPServer):
-    def __init__(self, major, sub_path, tls):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        if tls:
-            self.socket = tls.wrap_socket(self.socket, server_side=True)
+class Grafana(FakeServer):
+    def __init__(self, major=13, sub_path="", tls=None):
+        super().__init__(otherwise=self._serve, tls=tls)
         self.major, self.sub_path = major, sub_path
-        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}{sub_path}"
         self.folders = {}  # uid -> title
         self.dashboards = {}  # uid -> {model, folder, history, provisioned}
         self.sources = [{"uid": "prom", "name": "Prometheus", "type": "prometheus", "isDefault": True}]
@@ -28,6 +23,11 @@ class Grafana(ThreadingHTTPServer):
         self.migrates = False
         self.intercept = lambda method, path: None  # may return (status, body[, headers])
         self.requests = []
+
+    def __enter__(self):
+        super().__enter__()
+        self.url += self.sub_path
+        return self
 
     @property
     def writes(self):
@@ -56,6 +56,17 @@ class Grafana(ThreadingHTTPServer):
     def edit(self, uid, message="", **changes):
         entry = self.dashboards[uid]
         self.store({**copy.deepcopy(entry["model"]), **changes}, entry["folder"], "alice", message)
+
+    def _serve(self, request):
+        path = request.route.removeprefix(self.sub_path)
+        self.requests.append((request.method, path))
+        if not request.route.startswith(f"{self.sub_path}/"):
+            return 404, "<html>404 Not Found</html>"
+        if intercepted := self.intercept(request.method, path):
+            return intercepted
+        if request.headers["Authorization"] != f"Bearer {TOKEN}":
+            return 401, {"message": "Invalid API key"}
+        return self.answer(request.method, path, request.params, request.json)
 
     def answer(self, method, path, query, body):
         routes = {
@@ -145,43 +156,3 @@ class Grafana(ThreadingHTTPServer):
 
 def _go_number(text):
     return int(float(text)) if float(text).is_integer() else float(text)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def _serve(self):
-        grafana, url = self.server, urlsplit(self.path)
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        path = url.path.removeprefix(grafana.sub_path)
-        grafana.requests.append((self.command, path))
-        if not url.path.startswith(f"{grafana.sub_path}/"):
-            self._reply(404, "<html>404 Not Found</html>")
-        elif intercepted := grafana.intercept(self.command, path):
-            self._reply(*intercepted)
-        elif self.headers.get("Authorization") != f"Bearer {TOKEN}":
-            self._reply(401, {"message": "Invalid API key"})
-        else:
-            self._reply(*grafana.answer(self.command, path, dict(parse_qsl(url.query)), body))
-
-    do_GET = do_POST = _serve
-
-    def _reply(self, status, body, headers=None):
-        self.send_response(status)
-        for name, value in (headers or {}).items():
-            self.send_header(name, value)
-        data = (body if isinstance(body, str) else json.dumps(body)).encode()
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(major=13, sub_path="", tls=None):
-    with Grafana(major, sub_path, tls) as grafana:
-        threading.Thread(target=grafana.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            yield grafana
-        finally:
-            grafana.shutdown()

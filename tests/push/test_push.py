@@ -10,7 +10,7 @@ import pytest
 import trustme
 from click.testing import CliRunner
 
-from tests.push.grafana import TOKEN, serving
+from tests.push.grafana import TOKEN, Grafana
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
 from tokenpager.cli import main
@@ -32,7 +32,7 @@ def generated(which):
 
 @pytest.fixture
 def grafana(request):
-    with serving(getattr(request, "param", 13)) as server:
+    with Grafana(getattr(request, "param", 13)) as server:
         yield server
 
 
@@ -225,7 +225,7 @@ def test_a_private_ca_and_a_sub_path(push, tmp_path):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
-    with serving(sub_path="/tools/grafana", tls=context) as secure:
+    with Grafana(sub_path="/tools/grafana", tls=context) as secure:
         assert "CA file" in push(url=secure.url, code=2)
         assert "CA file" in push("--ca-file", tmp_path / "other.pem", url=secure.url, code=2)
         assert secure.requests == []

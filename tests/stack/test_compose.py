@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 import pytest
 import yaml
 
-from tests.stack.mocks import web
+from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, ROOT, monitoring_tool, tool
 from tokenpager import bundle, output
@@ -175,10 +175,10 @@ def test_alertmanager_says_at_start_that_nobody_is_paged(clone, everything):
 @pytest.mark.parametrize(("status", "healthy"), [(200, True), (503, False)])
 def test_an_engine_is_unhealthy_while_it_loads(clone, status, healthy):
     _, *command = services_in(clone)["chat"]["healthcheck"]["test"]
-    with web(lambda _: (status, "")) as http:
+    with FakeServer(otherwise=lambda _: (status, "")) as http:
         command = [word.replace("127.0.0.1:8000", http.address) for word in command]
         assert (subprocess.run(command, capture_output=True).returncode == 0) == healthy
-        assert http.at("/health")
+        assert http.asked("/health")
 
 
 def test_the_counters_file_has_what_the_rules_read(clone):

@@ -6,8 +6,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.stack.mocks import smtp, web
+from tests.stack.mail import smtp
 from tests.stack.programs import alert, laid_out, post, running_alertmanager
+from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, wait_until
 from tokenpager.render.layout import ALERTMANAGER_CONFIG
@@ -47,7 +48,7 @@ def receivers(http, mail):
 def sent(request, tmp_path_factory):
     """The two notifications, firing and resolved, that each receiver got."""
     folder = tmp_path_factory.mktemp("notifications")
-    with web() as http, smtp() as mail:
+    with FakeServer(otherwise="ok") as http, smtp() as mail:
         (folder / "secrets").mkdir()
         for name, text in {
             "pagerduty": "R0UT1NG\n",
@@ -70,7 +71,9 @@ def sent(request, tmp_path_factory):
             for count, over in ((1, False), (2, True)):
                 post(client, stalled(over=over))
                 wait_until(lambda n=count: (len(http.received), len(mail.received)) == (3 * n, n), 30, "notifications")
-        return SimpleNamespace(mail=mail.received, **{to: http.at(f"/{to}") for to in ("pagerduty", "slack", "hook")})
+        return SimpleNamespace(
+            mail=mail.received, **{to: http.asked(f"/{to}") for to in ("pagerduty", "slack", "hook")}
+        )
 
 
 def test_pagerduty_opens_and_closes_one_readable_incident(sent):

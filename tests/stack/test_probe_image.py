@@ -14,7 +14,7 @@ import pytest
 import yaml
 from packaging.requirements import Requirement
 
-from tests.stack.mocks import web
+from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import ROOT, free_port, wait_until
 from tokenpager import bundle, output
@@ -34,7 +34,7 @@ def write_stack(folder, plan):
 @pytest.fixture
 def targets():
     # The stack would replace 127.0.0.1 with Docker's name for the host.
-    with web(lambda _: (503, "loading"), host="127.0.0.2") as engine:
+    with FakeServer(otherwise=lambda _: (503, "loading"), host="127.0.0.2") as engine:
         yield {"chat": {"engine": "vllm", "urls": [engine.url]}}
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.stack.mocks import web
 from tests.stack.programs import alert, laid_out, post, running_alertmanager
+from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, monitoring_tool, wait_until
 from tokenpager.names import MODEL_PAGES, TARGET_WIDE_PAGES
@@ -67,7 +67,7 @@ class Router(SimpleNamespace):
 
 @pytest.fixture(scope="module", params=PROMETHEUS_MAJORS)
 def router(request, tmp_path_factory):
-    with web() as http:
+    with FakeServer(otherwise="ok") as http:
         receivers = {to: {"webhook_configs": [{"url": f"{http.url}/{to}"}]} for to in ("page", "ticket", "watchdog")}
         plan = plan_of(SPEC | {"receivers": receivers})
         with running_alertmanager(plan, laid_out(plan, tmp_path_factory.mktemp("routing")), request.param) as client:

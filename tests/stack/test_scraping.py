@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.stack.mocks import web
 from tests.stack.programs import laid_out, running_prometheus, write_files
+from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, wait_until
 
@@ -61,7 +61,7 @@ def stacks(tmp_path_factory):
     with ExitStack() as running:
         started = {}
         for major in PROMETHEUS_MAJORS:
-            folder, http = tmp_path_factory.mktemp("scraping"), running.enter_context(web(answer))
+            folder, http = tmp_path_factory.mktemp("scraping"), running.enter_context(FakeServer(otherwise=answer))
             (folder / "key").write_text("k3y\n")
             write_files(folder, {"alerts/test.yml": RULES, "alerts/runbooks/Ours.md": "Restart it."})
             plan = plan_of(spec_for(http))
@@ -102,7 +102,7 @@ def test_the_stack_scrapes_itself_and_no_selector(stacks, major):
 
 @both_versions
 def test_samples_are_written_with_tenant_and_token(stacks, major):
-    headers = wait_until(lambda: stacks[major].http.at("/write"), 60, "a remote write")[0].headers
+    headers = wait_until(lambda: stacks[major].http.asked("/write"), 60, "a remote write")[0].headers
     assert headers["authorization"] == "Bearer k3y"
     # Debian 12's build of 2.42 sends no custom header, whatever its configuration.
     assert headers.get("x-scope-orgid") == "42" or headers["user-agent"] == "Prometheus/2.42.0+ds"
@@ -112,7 +112,7 @@ def test_samples_are_written_with_tenant_and_token(stacks, major):
 def test_a_target_that_another_prometheus_scrapes_raises_no_alert_here(stacks, major):
     stack = stacks[major]
     series(stack, 'ALERTS{alertname="Theirs",alertstate="firing"}')
-    wait_until(lambda: stack.http.at("/api/v2/alerts"), 90, "an alert")
+    wait_until(lambda: stack.http.asked("/api/v2/alerts"), 90, "an alert")
     series(stack, "timestamp(up) > 2 + scalar(max(ALERTS_FOR_STATE))")
-    sent = {alert["labels"]["alertname"] for request in stack.http.at("/api/v2/alerts") for alert in request.json}
+    sent = {alert["labels"]["alertname"] for request in stack.http.asked("/api/v2/alerts") for alert in request.json}
     assert sent == {"Ours"}

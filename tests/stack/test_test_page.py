@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from click.testing import CliRunner
 
-from tests.stack.mocks import web
 from tests.stack.programs import alert, laid_out, post, running_alertmanager
+from tests.support.fake_server import FakeServer
 from tests.support.stack import write_spec
 from tests.support.tools import PROMETHEUS_MAJORS
 from tokenpager.cli import main
@@ -45,12 +45,12 @@ def codes(result):
 def test_a_page_and_a_ticket_are_delivered_with_the_specs_labels(tmp_path, major):
     alerting = {"severity": {"page": "critical"}, "labels": {"team": "ml"}}
     with (
-        web() as http,
+        FakeServer(otherwise="ok") as http,
         stack(tmp_path, {"page": hooks(http, "/p"), "ticket": hooks(http, "/t")}, major, alerting=alerting) as client,
     ):
         paged, ticketed = client.test_page(), client.test_page("--severity", "ticket", "--json")
     assert (paged.exit_code, ticketed.exit_code) == (0, 0), paged.output + ticketed.output
-    [page], [ticket] = (request.json["commonLabels"] for request in http.at("/p")), http.at("/t")
+    [page], [ticket] = (request.json["commonLabels"] for request in http.asked("/p")), http.asked("/t")
     assert (page["alertname"], page["severity"], page["team"]) == ("TokenpagerTest", "critical", "ml")
     assert page["target"] in paged.output
     assert "Delivered by webhook" in paged.output
@@ -65,7 +65,7 @@ def test_a_page_and_a_ticket_are_delivered_with_the_specs_labels(tmp_path, major
 
 @both_versions
 def test_a_refusal_and_a_missing_secret_both_fail(tmp_path, major):
-    with web(lambda request: (403 if request.path == "/bad" else 200, "ok")) as http:
+    with FakeServer(otherwise=lambda request: (403 if request.path == "/bad" else 200, "ok")) as http:
         pagerduty = {"pagerduty_configs": [{"routing_key_file": "absent", "url": http.url}]}
         with stack(tmp_path, {"page": hooks(http, "/bad") | pagerduty}, major) as client:
             assert codes(client.test_page("--json")) == ["delivery-failed"] * 2
@@ -73,7 +73,7 @@ def test_a_refusal_and_a_missing_secret_both_fail(tmp_path, major):
 
 def test_one_working_webhook_does_not_cover_for_another(tmp_path):
     with (
-        web(lambda request: (503 if request.path == "/bad" else 200, "ok")) as http,
+        FakeServer(otherwise=lambda request: (503 if request.path == "/bad" else 200, "ok")) as http,
         stack(tmp_path, {"page": hooks(http, "/good", "/bad")}) as client,
     ):
         assert codes(client.test_page("--json", "--timeout", "2")) == ["delivery-failed"]
@@ -89,12 +89,12 @@ def test_the_watchdogs_heartbeat_is_not_taken_for_a_page_that_hangs(tmp_path):
         return 200, "ok"
 
     with (
-        web(answer) as http,
+        FakeServer(otherwise=answer) as http,
         stack(tmp_path, {"page": hooks(http, "/page"), "watchdog": hooks(http, "/watchdog")}) as client,
     ):
         result = client.test_page("--json", "--timeout", "2")
         released.set()
-    assert http.at("/watchdog")
+    assert http.asked("/watchdog")
     assert codes(result) == ["delivery-unconfirmed"]
 
 
@@ -116,7 +116,7 @@ def test_no_receiver_and_a_silence_are_named(tmp_path):
 @pytest.mark.parametrize("answer", [None, (200, "<html>"), (200, "[]"), (401, "")])
 def test_what_is_not_an_alertmanager_is_exit_2(tmp_path, monkeypatch, answer):
     monkeypatch.chdir(tmp_path)
-    with web(lambda _: answer) as http, socket.socket() as deaf:
+    with FakeServer(otherwise=lambda _: answer) as http, socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = http.address if answer else f"127.0.0.1:{deaf.getsockname()[1]}"
         result = CliRunner().invoke(main, ["test-page", "--alertmanager", address])

@@ -1,6 +1,5 @@
 """The constructed fleet on the wall clock: Prometheus scrapes it and evaluates the rules, and so does vmalert."""
 
-import json
 import re
 import shlex
 import threading
@@ -8,11 +7,11 @@ import time
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import yaml
 
 from tests.stores import fleet, victoria
+from tests.support.fake_server import FakeServer
 from tests.support.prometheus import running_prometheus
 from tests.support.specs import plan_of
 from tests.support.tools import ROOT
@@ -35,13 +34,12 @@ class Notice:
     resolved: float | None = None
 
 
-class World(ThreadingHTTPServer):
+class World(FakeServer):
     """Serves each replica's /metrics and their discovery, and stands in for Alertmanager under /RULER."""
 
-    def __init__(self, timeline, clusters):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, timeline, clusters=fleet.CLUSTERS):
+        super().__init__(otherwise=self._answer)
         self.started = time.time()
-        self.address = f"127.0.0.1:{self.server_port}"
         self.replicas = {replica.name: replica for replica in fleet.replicas(timeline, self.started, clusters)}
         self.notices = {}
         self.lock = threading.Lock()
@@ -71,40 +69,15 @@ class World(ThreadingHTTPServer):
             elif notice:
                 notice.resolved = self.second
 
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        world = self.server
-        with world.lock:
-            if self.path == "/targets":
-                self._answer(json.dumps(world.discovered()), "application/json")
-            else:
-                self._answer(world.replicas[self.path[1:]].scrape(world.second), "text/plain; version=0.0.4")
-
-    def do_POST(self):
-        alerts = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        with self.server.lock:
-            self.server.receive(self.path.split("/")[1], alerts)
-        self._answer("", "text/plain")
-
-    def _answer(self, text, content_type):
-        self.send_response(503 if text is None else 200)
-        self.send_header("Content-Type", content_type)
-        self.end_headers()
-        self.wfile.write((text or "").encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@contextmanager
-def serving(timeline, clusters=fleet.CLUSTERS):
-    with World(timeline, clusters) as world:
-        threading.Thread(target=world.serve_forever, args=(0.05,), daemon=True).start()
-        try:
-            yield world
-        finally:
-            world.shutdown()
+    def _answer(self, request):
+        with self.lock:
+            if request.method == "POST":
+                self.receive(request.route.split("/")[1], request.json)
+                return ""
+            if request.route == "/targets":
+                return self.discovered()
+            page = self.replicas[request.route[1:]].scrape(self.second)
+            return (503, "") if page is None else page
 
 
 @dataclass(frozen=True)
@@ -129,7 +102,7 @@ def side_by_side(folder, spec, timeline, clusters=fleet.CLUSTERS):
         for path, text in rules.files(plan).items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
             (folder / path).write_text(text)
-        world = running.enter_context(serving(timeline, clusters))
+        world = running.enter_context(World(timeline, clusters))
         scraper = running.enter_context(running_prometheus(3, _scraper_config(plan, folder, world)))
         addresses = {STORE: gate, "http://alertmanager:9093": f"http://{world.address}/vmalert"}
         ruler = running.enter_context(victoria.running("vmalert", folder, documented_flags("vmalert", addresses)))

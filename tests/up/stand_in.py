@@ -7,8 +7,8 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 STARTED = time.time()
@@ -26,23 +26,18 @@ def argument(flag):
     return sys.argv[sys.argv.index(flag) + 1]
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        body = ""
-        if self.path == "/metrics":
-            age = time.time() - STARTED
-            values = {name: rate * age for name, rate in PER_SECOND.items()}
-            values |= {"num_requests_running": 3, "num_requests_waiting": 7}
-            labels = f"model_name={json.dumps(argument('--served-model-name'))}"
-            body = "".join(f"vllm:{name}{{{labels}}} {value}\n" for name, value in values.items())
-        self.send_response(200)
-        self.send_header("Content-Type", "text/plain; version=0.0.4")
-        self.end_headers()
-        self.wfile.write(body.encode())
+def metrics(_):
+    age = time.time() - STARTED
+    values = {name: rate * age for name, rate in PER_SECOND.items()}
+    values |= {"num_requests_running": 3, "num_requests_waiting": 7}
+    labels = f"model_name={json.dumps(argument('--served-model-name'))}"
+    return "".join(f"vllm:{name}{{{labels}}} {value}\n" for name, value in values.items())
 
-    def do_POST(self):
-        Path("request.json").write_bytes(self.rfile.read(int(self.headers["Content-Length"])))
-        self.do_GET()
+
+def anything_else(request):
+    if request.method == "POST":
+        Path("request.json").write_bytes(request.body)
+    return ""
 
 
 def install(path):
@@ -52,13 +47,17 @@ def install(path):
 
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[2]))
+    from tests.support.fake_server import FakeServer
+
     Path(f"{sys.argv[1]}.json").write_text(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ)}))
     if sys.argv[1] == "server":
-        address = os.environ["GF_SERVER_HTTP_ADDR"], int(os.environ["GF_SERVER_HTTP_PORT"])
+        host, port = os.environ["GF_SERVER_HTTP_ADDR"], int(os.environ["GF_SERVER_HTTP_PORT"])
     else:
         subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"])
-        address = argument("--host"), int(argument("--port"))
+        host, port = argument("--host"), int(argument("--port"))
     if "--fail" in sys.argv:
         time.sleep(0.2)
         sys.exit("\x1b[2Jout of [bold]memory")
-    HTTPServer(address, Handler).serve_forever()
+    with FakeServer({"/metrics": metrics}, otherwise=anything_else, host=host, port=port):
+        threading.Event().wait()
