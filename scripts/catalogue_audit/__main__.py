@@ -17,7 +17,7 @@ from scripts.catalogue_audit.constants import Wheel
 from scripts.catalogue_audit.definitions import Definition, definitions
 from scripts.catalogue_audit.gaps import gaps
 from tokenpager.catalogue import load_catalogue
-from tokenpager.live.check.versions import parse_version
+from tokenpager.live.check.signals import parse_version
 
 # pip takes a wheel only for a platform that it is told of, and these engines have used many.
 _PLATFORMS = ("manylinux1", "manylinux2014", *(f"manylinux_2_{minor}" for minor in range(24, 44)))

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 from scripts.catalogue_audit.definitions import Definition
 from tokenpager.catalogue import load_catalogue
-from tokenpager.live.check.versions import known_metrics, parse_version, stem
+from tokenpager.live.check.signals import known_metrics, parse_version, stem
 from tokenpager.model import Engine, Signal, Source
 from tokenpager.units import number
 

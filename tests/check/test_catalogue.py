@@ -131,6 +131,6 @@ def start():
 
 
 def test_every_finding_has_its_section_in_the_manual():
-    code = "".join(path.read_text() for path in (ROOT / "generator/tokenpager/live/check").glob("*.py"))
+    code = "".join(path.read_text() for path in (ROOT / "generator/tokenpager/live/check").rglob("*.py"))
     sections = re.findall(r"(?m)^### (.*)", (ROOT / "docs/check.md").read_text())
     assert set(re.findall(r'Finding\(\s*"([a-z-]+)"', code)) == set(sections)

@@ -7,10 +7,10 @@ import click
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.http import Access, bearer, read_secret
 from tokenpager.errors import UserError
-from tokenpager.live.check.foreign import read_queries
-from tokenpager.live.check.observation import Observation
+from tokenpager.live.check.against.files import read_queries
 from tokenpager.live.check.run import Check
 from tokenpager.live.check.sources import Sources
+from tokenpager.live.check.sources.server import Observation
 from tokenpager.live.check.summary import as_fields, as_text
 from tokenpager.plan import load_plan
 from tokenpager.spec import DEFAULT_PATHS, bundle_root

@@ -6,7 +6,7 @@ import click
 
 from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
-from tokenpager.live.check.starter import starter_spec
+from tokenpager.live.init import starter_spec
 from tokenpager.spec import DEFAULT_PATHS
 
 _FILE = click.Path(path_type=Path)

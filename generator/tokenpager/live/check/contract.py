@@ -7,8 +7,7 @@ from functools import cache
 
 from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.live.check.buckets import changed_buckets, layouts_of, listed, lost_slo_edges
-from tokenpager.live.check.signals import SignalState, State, has_finished, signal_states, unknown_metrics
-from tokenpager.live.check.versions import release_of
+from tokenpager.live.check.signals import SignalState, State, has_finished, release_of, signal_states, unknown_metrics
 from tokenpager.live.scrape import Reading, Scrape, detect_engines, models_of, readings_of
 from tokenpager.live.scrape.readings import is_own, is_router
 from tokenpager.model import Engine, Finding, Layout, Target

@@ -8,8 +8,7 @@ from typing import Any
 from tokenpager.clients.http import Http, Reply
 from tokenpager.errors import UserError
 from tokenpager.live.check.contract import some
-from tokenpager.live.check.endpoint import served_models
-from tokenpager.live.check.observation import Address
+from tokenpager.live.check.sources.server import Address, served_models
 from tokenpager.live.scrape import Scrape, fetch_scrape, models_of, signal_value
 from tokenpager.model import Engine, Finding, Signal
 from tokenpager.units import number

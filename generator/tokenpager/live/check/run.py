@@ -6,13 +6,13 @@ from typing import Literal
 
 from tokenpager.errors import UserError
 from tokenpager.live.check.against import Server, dead_queries
+from tokenpager.live.check.against.files import UserQuery
 from tokenpager.live.check.contract import Contract, check_contract, default_plan, some
 from tokenpager.live.check.exercise import Exercise
-from tokenpager.live.check.foreign import ForeignQuery
 from tokenpager.live.check.impact import PARTIAL, Impact, Item, impact_of
-from tokenpager.live.check.observation import Observation
 from tokenpager.live.check.signals import State
 from tokenpager.live.check.sources import Sources
+from tokenpager.live.check.sources.server import Observation
 from tokenpager.live.check.upgrade import upgrade_findings
 from tokenpager.model import Finding
 
@@ -40,7 +40,7 @@ class Check:
     sources: Sources
     model: str | None = None
     requests: int = 0
-    queries: Sequence[ForeignQuery] = ()
+    queries: Sequence[UserQuery] = ()
 
     def run(self, observations: Sequence[Observation], old: Observation | None = None) -> Result:
         if self.requests:

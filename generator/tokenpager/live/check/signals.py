@@ -1,12 +1,12 @@
-"""Whether each signal is in a scrape, and if not, why."""
+"""Whether each signal is in a scrape, and if not, whether the server's release should have it."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from enum import StrEnum
 from itertools import islice
 
-from tokenpager.live.check.versions import Release, known_metrics, parse_version, stem
 from tokenpager.live.scrape import Scrape, readings_of, signal_value
 from tokenpager.live.scrape.readings import bare_name
 from tokenpager.model import Engine, Signal, Source
@@ -14,6 +14,8 @@ from tokenpager.model import Engine, Signal, Source
 # How alike two names must be to suggest a rename, and to claim one for a metric that might just be absent.
 SIMILAR, NEARLY_SAME = 0.6, 0.85
 _MOST_CANDIDATES = 300
+
+Version = tuple[int, ...]
 
 
 class State(StrEnum):
@@ -30,6 +32,52 @@ class SignalState:
     metrics: tuple[str, ...] = ()  # as scraped
     cause: str = ""
     renamed_to: str | None = None
+
+
+def parse_version(text: str | None) -> Version:
+    """The numbers of a release; empty for anything else, such as a development build."""
+    match = re.fullmatch(r"v?([0-9]{1,9}(?:\.[0-9]{1,9})+)(?:\.post[0-9]+)?(?:\+.*)?", text or "")
+    return tuple(map(int, match[1].split("."))) if match else ()
+
+
+@dataclass(frozen=True)
+class Release:
+    stated: Version
+    newest_metric: Version  # the latest `since` among the metrics seen
+
+    def reaches(self, version: str | None) -> bool:
+        """Whether it is surely that release or a later one.
+
+        A `since` is the first sampled release with a metric, which may have come a little earlier. So seeing the metric
+        proves only the samples before it.
+        """
+        wanted = parse_version(version)
+        return not wanted or self.newest_metric > wanted or self.stated >= wanted
+
+    def is_after(self, version: str) -> bool:
+        return self.reaches(version) and max(self.stated, self.newest_metric) > parse_version(version)
+
+
+def release_of(scrape: Scrape, engine: Engine, stated: str | None) -> Release:
+    first_seen = known_metrics(engine)
+    names = (bare_name(name, engine) for name in scrape.families())
+    newest = max((first_seen.get(stem(name), ()) for name in names if name), default=())
+    return Release(parse_version(stated), newest)
+
+
+def known_metrics(engine: Engine) -> dict[str, Version]:
+    """The `stem` of every metric in the catalogue, without the engine's prefix, and the first release that has it."""
+    known = {stem(name): parse_version(since) for since, names in engine.unused.items() for name in names}
+    sources: list[Source] = [source for listed in engine.sources.values() for source in listed]
+    for source in sorted(sources, key=lambda source: parse_version(source.since), reverse=True):
+        if name := bare_name(source.metric, engine):
+            known[stem(name)] = parse_version(source.since)
+    return known
+
+
+def stem(name: str) -> str:
+    """Ray drops `_total` from counters, so names are compared without it."""
+    return name.removesuffix("_total")
 
 
 def signal_states(

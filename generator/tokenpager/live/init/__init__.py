@@ -12,8 +12,7 @@ from tokenpager.clients.http import Access, Http, bearer, read_secret
 from tokenpager.errors import UserError
 from tokenpager.live.check.buckets import overridden
 from tokenpager.live.check.contract import check_contract
-from tokenpager.live.check.endpoint import observe_endpoint, served_models, typed_address
-from tokenpager.live.check.observation import Address
+from tokenpager.live.check.sources.server import Address, observe_server, served_models, typed_address
 from tokenpager.model import Engine, Layout
 from tokenpager.plan import make_plan
 from tokenpager.spec import bundle_root, parse_spec
@@ -80,7 +79,7 @@ def starter_spec(
 
 def _learn(address: Address) -> _Server:
     engines = load_catalogue().engines
-    seen = observe_endpoint(address, list(engines.values()))
+    seen = observe_server(address, list(engines.values()))
     contract = check_contract(seen.scrape, version=seen.version) if seen.scrape else None
     findings = [*seen.findings, *(contract.findings if contract else ())]
     notes = tuple(f"{address.url}: {found.evidence}; {found.fix}" for found in findings if found.severity != "info")

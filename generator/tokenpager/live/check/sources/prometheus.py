@@ -9,7 +9,7 @@ from tokenpager.catalogue import Catalogue
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.check.contract import default_plan, metrics_off
-from tokenpager.live.check.observation import Observation
+from tokenpager.live.check.sources.server import Observation
 from tokenpager.live.scrape import Sample, Scrape, detect_engines
 from tokenpager.live.scrape.readings import is_own
 from tokenpager.model import Finding, Target

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tokenpager.catalogue import Catalogue
+from tokenpager.live.check.against.files import UserQuery
+from tokenpager.live.check.against.selectors import Wanted, problems_of
 from tokenpager.live.check.contract import Contract, some
-from tokenpager.live.check.foreign import ForeignQuery
-from tokenpager.live.check.needs import Wanted, problems_of
-from tokenpager.live.check.signals import NEARLY_SAME, State, has_finished, likeness
-from tokenpager.live.check.versions import known_metrics, stem
+from tokenpager.live.check.signals import NEARLY_SAME, State, has_finished, known_metrics, likeness, stem
 from tokenpager.live.scrape import Sample, Scrape
 from tokenpager.live.scrape.readings import bare_name, is_own
 from tokenpager.model import Engine, Finding
@@ -36,7 +35,7 @@ class Server:
     scraper: str = ""  # named when curl sees other names
 
 
-def dead_queries(queries: Sequence[ForeignQuery], servers: Sequence[Server], catalogue: Catalogue) -> Iterator[Finding]:
+def dead_queries(queries: Sequence[UserQuery], servers: Sequence[Server], catalogue: Catalogue) -> Iterator[Finding]:
     """A query is dead for a scraper when none of the servers gives it data."""
     recorded = {query.records: query for query in queries if query.records}
     scrapers = dict.fromkeys(server.scraper for server in servers)
@@ -58,7 +57,7 @@ def _best(verdicts: Sequence[list[_Problem] | None]) -> list[_Problem] | None:
     return min(judged, key=lambda problems: (sum(not p.passing for p in problems), len(problems)), default=None)
 
 
-def _finding(query: ForeignQuery, scraper: str, found: Sequence[_Problem]) -> Finding:
+def _finding(query: UserQuery, scraper: str, found: Sequence[_Problem]) -> Finding:
     problems = list(dict.fromkeys(found))
     lasting = [problem for problem in problems if not problem.passing]
     subject = f"{query.place} {query.title}".strip()
@@ -80,10 +79,10 @@ def _short(query: str) -> str:
 
 
 class _Judge:
-    def __init__(self, server: Server, catalogue: Catalogue, recorded: Mapping[str, ForeignQuery]) -> None:
+    def __init__(self, server: Server, catalogue: Catalogue, recorded: Mapping[str, UserQuery]) -> None:
         self._server, self._engine, self._series = server, server.engine, server.scrape.series
         self._catalogue, self._recorded = catalogue, recorded
-        self._results: dict[ForeignQuery, list[_Problem] | None] = {}
+        self._results: dict[UserQuery, list[_Problem] | None] = {}
         self._served = has_finished(server.scrape, server.engine, catalogue.signals)
         self._by_stem = {stem(bare): name for name in self._series if (bare := bare_name(name, self._engine))}
         self._signals: dict[str, str] = {}
@@ -92,7 +91,7 @@ class _Judge:
                 for name in (n for source in sources if is_own(source.metric, engine) for n in source.spellings()):
                     self._signals.setdefault(name, signal)
 
-    def problems(self, query: ForeignQuery) -> list[_Problem] | None:
+    def problems(self, query: UserQuery) -> list[_Problem] | None:
         if query not in self._results:
             self._results[query] = None  # a rule may read itself
             self._results[query] = problems_of(query.text, self._of_selector)

@@ -14,10 +14,9 @@ from tokenpager.clients.http import Access, redacted
 from tokenpager.clients.prometheus import Prometheus, prometheus_of
 from tokenpager.document import decode
 from tokenpager.errors import UserError, suggest
-from tokenpager.live.check.containers import Container, find_containers
-from tokenpager.live.check.endpoint import observe_endpoint, target_addresses, typed_address
-from tokenpager.live.check.observation import Address, Observation
-from tokenpager.live.check.stored import is_prometheus, observe_prometheus
+from tokenpager.live.check.sources.containers import Container, find_containers
+from tokenpager.live.check.sources.prometheus import is_prometheus, observe_prometheus
+from tokenpager.live.check.sources.server import Address, Observation, observe_server, target_addresses, typed_address
 from tokenpager.live.scrape import MAX_SCRAPE_BYTES, BadScrape, Scrape, detect_engines, parse_scrape, read_scrape
 from tokenpager.model import Engine, Finding, Target
 from tokenpager.plan import Plan
@@ -74,7 +73,7 @@ class Sources:
         through = [t for t in self.targets if self.plan.spec.targets[t.name].selector or not directly]
         through = [t for t in through if self.plan.spec.prometheus or self.plan.spec.targets[t.name].selector]
         jobs = {
-            address.url: partial(self._endpoint, replace(address, access=self.access or address.access), target)
+            address.url: partial(self._server, replace(address, access=self.access or address.access), target)
             for target in self.targets
             if target not in through
             for address in target_addresses(target, self.plan, self.root, self.timeout)
@@ -90,7 +89,7 @@ class Sources:
             return self._prometheus(replace(address, access=self.access or prometheus_access(section, self.root)))
         address, target = self._as_in_spec(address)
         try:
-            observation = self._endpoint(address, target)
+            observation = self._server(address, target)
         except BadScrape:
             if self._is_prometheus(address):
                 return self._prometheus(address)
@@ -121,15 +120,15 @@ class Sources:
         with Prometheus(address.url, address.access, self.timeout) as prometheus:
             return observe_prometheus(prometheus, self.plan, self.targets)
 
-    def _endpoint(self, address: Address, target: Target | None) -> Observation:
-        observation = observe_endpoint(address, self.engines, target.engine if target else None)
+    def _server(self, address: Address, target: Target | None) -> Observation:
+        observation = observe_server(address, self.engines, target.engine if target else None)
         return replace(observation, target=target) if target else self._assigned(observation)
 
     def _container(self, container: Container) -> Observation:
         if not container.url:
             raise UserError(f"docker:{container.name}: it has no port to reach; publish the engine's port with -p")
         address = Address(container.url, self.access or Access(), self.timeout)
-        observation = observe_endpoint(address, self.engines, container.engine)
+        observation = observe_server(address, self.engines, container.engine)
         return self._assigned(replace(observation, name=f"docker:{container.name}"))
 
     def _assigned(self, observation: Observation) -> Observation:

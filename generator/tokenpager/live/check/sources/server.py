@@ -1,8 +1,8 @@
 """Observing a running server at its URL."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
@@ -11,12 +11,32 @@ from tokenpager.clients.access import scrape_access
 from tokenpager.clients.http import Access, Http, redacted
 from tokenpager.errors import TimedOut, UserError
 from tokenpager.live.check.contract import metrics_off
-from tokenpager.live.check.observation import Address, Observation
-from tokenpager.live.check.versions import ask_version
 from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, detect_engines, fetch_scrape
 from tokenpager.live.scrape.readings import bare_name
 from tokenpager.model import Engine, Finding, Target
 from tokenpager.plan import Plan
+
+
+@dataclass(frozen=True)
+class Address:
+    """How to reach a server. `path` is its metrics route, when that is known."""
+
+    url: str
+    access: Access = field(default_factory=Access)
+    timeout: float = 10
+    path: str | None = None
+    params: Mapping[str, list[str]] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True)
+class Observation:
+    name: str
+    scrape: Scrape | None  # None when `findings` say why there is none
+    target: Target | None = None
+    version: str | None = None
+    findings: tuple[Finding, ...] = ()
+    address: Address | None = None  # only for a server that we can send requests to
+    other_views: Mapping[str, Scrape] = field(default_factory=dict)  # by scraper, where names are spelled otherwise
 
 
 def typed_address(text: str, access: Access, timeout: float) -> Address:
@@ -37,7 +57,7 @@ def target_addresses(target: Target, plan: Plan, root: Path, timeout: float) -> 
     return [Address(url, scrape_access(entry, root), timeout, path, params) for url in urls]
 
 
-def observe_endpoint(address: Address, engines: Sequence[Engine], expected: Engine | None = None) -> Observation:
+def observe_server(address: Address, engines: Sequence[Engine], expected: Engine | None = None) -> Observation:
     """Raises UserError when nothing usable answers. Metrics that are switched off are a finding."""
     with Http(address.url, address.access, address.timeout) as http:
         try:
@@ -55,6 +75,19 @@ def observe_endpoint(address: Address, engines: Sequence[Engine], expected: Engi
             return Observation(address.url, scrape)
         views, findings = _as_prometheus_sees_it(http, address, scrape, detected[0])
         return Observation(address.url, scrape, None, ask_version(http, detected[0]), findings, address, views)
+
+
+def ask_version(http: Http, engine: Engine) -> str | None:
+    """What the server says, or None."""
+    for path, key in engine.version_routes.items():
+        try:
+            reply = http.request("GET", path, max_bytes=2**22)
+            body = reply.json() if reply.status == 200 else None
+        except UserError:
+            continue
+        if isinstance(body, dict) and isinstance(body.get(key), str):
+            return str(body[key])[:100]
+    return None
 
 
 def served_models(http: Http) -> list[tuple[str, str]]:

@@ -17,14 +17,14 @@ _VARIABLE_QUERY = re.compile(r"\s*(?:label_values\((.+),\s*[\w.]+\s*\)|query_res
 
 
 @dataclass(frozen=True)
-class ForeignQuery:
+class UserQuery:
     place: str  # file:line
     title: str  # of its panel, variable or rule
     text: str
     records: str | None = None
 
 
-def read_queries(path: Path) -> list[ForeignQuery]:
+def read_queries(path: Path) -> list[UserQuery]:
     """From Grafana's JSON, Prometheus rules, a PrometheusRule, or a ConfigMap that holds any of them."""
     queries = list(_queries(read_text(path, MAX_FILE_BYTES), str(path)))
     if not queries:
@@ -32,11 +32,11 @@ def read_queries(path: Path) -> list[ForeignQuery]:
     return queries
 
 
-def _queries(text: str, name: str) -> Iterator[ForeignQuery]:
+def _queries(text: str, name: str) -> Iterator[UserQuery]:
     return _from_json(text, name) if text.lstrip().startswith(("{", "[")) else _from_yaml(text, name)
 
 
-def _from_json(text: str, name: str) -> Iterator[ForeignQuery]:
+def _from_json(text: str, name: str) -> Iterator[UserQuery]:
     try:
         found = list(_strings(json.loads(text), (), "", None))
     except json.JSONDecodeError as error:
@@ -51,7 +51,7 @@ def _from_json(text: str, name: str) -> Iterator[ForeignQuery]:
         yield from _query(key, value, title, records, f"{name}:{line}")
 
 
-def _from_yaml(text: str, name: str) -> Iterator[ForeignQuery]:
+def _from_yaml(text: str, name: str) -> Iterator[UserQuery]:
     lines_before = 0
     for part in re.split(r"(?m)^---(?=\s|$)", text):
         document = parse_yaml("\n" * lines_before + part, name)
@@ -60,11 +60,11 @@ def _from_yaml(text: str, name: str) -> Iterator[ForeignQuery]:
         lines_before += part.count("\n")
 
 
-def _query(key: Key, value: str, title: str, records: str | None, place: str) -> Iterator[ForeignQuery]:
+def _query(key: Key, value: str, title: str, records: str | None, place: str) -> Iterator[UserQuery]:
     if key[-1] == "expr" and value.strip():
-        yield ForeignQuery(place, title, value.strip(), records)
+        yield UserQuery(place, title, value.strip(), records)
     elif key[-1] == "query" and (inner := _VARIABLE_QUERY.fullmatch(value[:10_000])):
-        yield ForeignQuery(place, f"variable {title}", inner[1] or inner[2])
+        yield UserQuery(place, f"variable {title}", inner[1] or inner[2])
     elif _is_embedded_file(key):
         yield from _queries(value, f"{place}:{key[-1]}")
 
