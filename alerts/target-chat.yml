@@ -506,7 +506,7 @@ groups:
       - record: tokenpager:responses_total
         expr: |-
           max without () (
-            http_requests_total{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+            {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
           or on (instance, model_name) max without () ({__name__=~"(ray_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""})
@@ -516,10 +516,10 @@ groups:
         expr: |-
           (
             sum by (instance) (
-              http_requests_total{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate", status=~"2.."}
+              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate", status=~"2.."}
             )
             or group by (instance) (
-              http_requests_total{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
@@ -529,10 +529,10 @@ groups:
         expr: |-
           (
             sum by (instance) (
-              http_requests_total{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate", status=~"5.."}
+              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate", status=~"5.."}
             )
             or group by (instance) (
-              http_requests_total{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
@@ -552,7 +552,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                http_request_duration_seconds_bucket{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"},
+                {__name__=~"(ray_)?http_request_duration_seconds_bucket", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -564,7 +564,7 @@ groups:
       - record: tokenpager:response_time_sum
         expr: |-
           max without () (
-            http_request_duration_seconds_sum{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+            {__name__=~"(ray_)?http_request_duration_seconds_sum", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
@@ -572,7 +572,7 @@ groups:
       - record: tokenpager:response_time_count
         expr: |-
           max without () (
-            http_request_duration_seconds_count{job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+            {__name__=~"(ray_)?http_request_duration_seconds_count", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
@@ -624,7 +624,7 @@ groups:
           target: chat
       - record: tokenpager:start_time
         expr: |-
-          max without () (process_start_time_seconds{job="chat"})
+          max without () ({__name__=~"(ray_)?process_start_time_seconds", job="chat"})
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
           target: chat

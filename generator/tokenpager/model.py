@@ -1,6 +1,6 @@
 """The plain records that the layers hand to each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -8,6 +8,7 @@ from typing import Literal
 from tokenpager import names
 from tokenpager.promql import Expr, Matcher
 
+Kind = Literal["engine", "gateway", "gpu"]
 SignalType = Literal["counter", "gauge", "histogram"]
 Urgency = Literal["page", "ticket", "none"]
 Layout = tuple[Decimal, ...]
@@ -58,24 +59,31 @@ class Source:
     optional_until: str | None = None  # the last release that some settings leave without it
     lazy: bool = False  # may be absent until a request has finished, and not after
     edges_vary: bool = False  # the server's other settings decide its buckets
+    source_only: bool = False  # in none of our fixtures
+    outer_prefixes: tuple[str, ...] = ()  # its exporter's
 
     def spellings(self, suffix: str = "") -> tuple[str, ...]:
-        """Its names in a scrape: as defined, with the colon folded, then under Ray, whose counters may lose _total."""
+        """Its names in a scrape: as defined, with the colon folded, then after each outer prefix."""
         name = self.metric + suffix
-        if ":" not in name:
-            return (name,)
         plain = (name, name.replace(":", "_"))
-        ray = tuple(f"ray_{spelling}" for spelling in plain)
-        return tuple(dict.fromkeys((*plain, *ray, *(spelling.removesuffix("_total") for spelling in ray))))
+        outer = [prefix + spelling for prefix in self.outer_prefixes for spelling in plain]
+        # Ray's counters may lose _total.
+        bare = [spelling.removesuffix("_total") for spelling in outer if ":" in name]
+        return tuple(dict.fromkeys((*plain, *outer, *bare)))
 
     def pattern(self, suffix: str = "") -> str:
         """A short regex that covers `spellings`."""
         name = (self.metric + suffix).replace(":", "[:_]")
-        return "(ray_)?" + (name.removesuffix("_total") + "(_total)?" if name.endswith("_total") else name)
+        if not self.outer_prefixes:
+            return name
+        ending = "(_total)?" if name.endswith("_total") and ":" in self.metric else ""
+        return f"({'|'.join(self.outer_prefixes)})?{name.removesuffix('_total') if ending else name}{ending}"
 
 
 @dataclass(frozen=True)
 class Engine:
+    """An exporter of any kind, as its catalogue file describes it."""
+
     name: str
     title: str
     prefix: str
@@ -90,6 +98,9 @@ class Engine:
     unused: Mapping[str, list[str]] = field(default_factory=dict)  # first known release -> metrics of no signal
     retired: Mapping[str, str] = field(default_factory=dict)  # a removed metric -> what to query instead
     images: str = ""  # a regex for the image names and commands of its containers
+    kind: Kind = "engine"
+    outer_prefixes: Sequence[str] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)  # "model", or one of names.GPU_LABELS -> its own label
 
     def why_lacking(self, signal: str) -> str:
         return self.lacks.get(signal, f"{self.title} exports no metric for it")

@@ -14,6 +14,9 @@ PART = "part"
 SEVERITY = "severity"
 RESERVED_LABELS = frozenset({TARGET, SLO, SIGNAL, WINDOW, QUANTILE, BOUND, PART, SEVERITY, "le", "alertname"})
 
+# One GPU, by dcgm-exporter's names. Other exporters' catalogue files say what they call these.
+GPU_LABELS = ("Hostname", "gpu", "UUID", "modelName")
+
 # Tells our Watchdog from kube-prometheus's.
 WATCHDOG_LABEL = ("source", "tokenpager")
 

@@ -1,22 +1,39 @@
-"""What each engine exports: signals.yaml has the meanings, and every other file one exporter's sources."""
+"""What each exporter publishes: signals.yaml has the meanings, and every other file one exporter's sources."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import PurePath
+from typing import Any
 
-from tokenpager.catalogue.schema import EngineFile, SignalEntry, SignalsFile, SourceEntry
-from tokenpager.document import parse_yaml
-from tokenpager.fields import SectionT, validate
+from tokenpager.catalogue.schema import ExporterFile, SignalEntry, SignalsFile, SourceEntry, source_problem
+from tokenpager.document import Document, parse_yaml
+from tokenpager.errors import suggest
+from tokenpager.fields import validate
 from tokenpager.model import Engine, Signal, Source
 
 
 @dataclass(frozen=True)
 class Catalogue:
     signals: Mapping[str, Signal]
-    engines: Mapping[str, Engine]
+    engines: Mapping[str, Engine]  # gateways too: whatever a target can be
     gpu_signals: Mapping[str, Signal]
-    gpu_exporter: Engine
+    gpu_exporters: Mapping[str, Engine]
+
+    @property
+    def gpu_exporter(self) -> Engine:
+        """The one that the compose stack runs."""
+        return self.gpu_exporters["dcgm"]
+
+    def with_files(self, documents: Iterable[Document]) -> "Catalogue":
+        """With more exporters, each named by its file's stem. One of the same name and kind is replaced."""
+        engines, gpu_exporters = dict(self.engines), dict(self.gpu_exporters)
+        for document in documents:
+            exporter = self._exporter(document)
+            (gpu_exporters if exporter.kind == "gpu" else engines)[exporter.name] = exporter
+        return replace(self, engines=engines, gpu_exporters=gpu_exporters)
 
     def extended(self, entries: Mapping[str, SignalEntry]) -> "Catalogue":
         """With a spec's signals added. Sources given for an engine replace the ones it had."""
@@ -27,34 +44,51 @@ class Catalogue:
             signals[name] = replace(known, **changes) if known else _signal(name, entry, custom=True)
             for engine_name, listed in entry.sources.items():
                 engine = engines[engine_name]
-                sources = tuple(_source(source, engine.has_model) for source in listed)
-                engines[engine_name] = replace(engine, sources={**engine.sources, name: sources})
+                engines[engine_name] = replace(engine, sources={**engine.sources, name: _sources(listed, engine)})
         return replace(self, signals=signals, engines=engines)
+
+    def _exporter(self, document: Document) -> Engine:
+        if document.data is None:
+            raise document.error((), "the file is empty; it needs `has_model` and `sources`")
+        entry = validate(ExporterFile, document)
+        self._check_signals(entry, document)
+        name = exporter_name(document.name)
+        values = {key: value for key, value in entry if key not in ("sources", "shared")}
+        exporter = replace(Engine(name=name, sources={}, **values), title=entry.title or name)
+        return replace(exporter, sources={key: _sources(listed, exporter) for key, listed in entry.sources.items()})
+
+    def _check_signals(self, entry: ExporterFile, document: Document) -> None:
+        own, others = (self.gpu_signals, self.signals) if entry.kind == "gpu" else (self.signals, self.gpu_signals)
+        for section, listed in (("sources", entry.sources), ("lacks", entry.lacks)):
+            for name in (name for name in listed if name not in own):
+                kind = "engine" if entry.kind == "gpu" else "gpu"
+                remedy = f"it needs a file with `kind: {kind}`" if name in others else suggest(name, own)
+                raise document.error((section, name), f"{name}: not a signal of kind {entry.kind}; {remedy}")
+        for name, sources in entry.sources.items():
+            for index, source in enumerate(sources):
+                if problem := source_problem(source, own[name].type):
+                    raise document.error(("sources", name, index, "metric"), f"metric: {problem}")
 
 
 @cache
 def load_catalogue() -> Catalogue:
-    meanings = _read("signals", SignalsFile)
-    stems = sorted(file.name.removesuffix(".yaml") for file in (files(__name__) / "engines").iterdir())
-    return Catalogue(
-        signals={name: _signal(name, entry) for name, entry in meanings.signals.items()},
-        engines={name: _engine("engines", name) for name in stems},
-        gpu_signals={name: _signal(name, entry) for name, entry in meanings.gpu_signals.items()},
-        gpu_exporter=_engine("gpus", "dcgm"),
+    """The files that come with tokenpager."""
+    meanings = validate(SignalsFile, _read(files(__name__) / "signals.yaml"))
+    signals, gpu_signals = (
+        {name: _signal(name, entry) for name, entry in listed.items()}
+        for listed in (meanings.signals, meanings.gpu_signals)
     )
+    folders = (folder for folder in files(__name__).iterdir() if folder.is_dir())
+    found = (file for folder in folders for file in folder.iterdir() if file.name.endswith(".yaml"))
+    return Catalogue(signals, {}, gpu_signals, {}).with_files(map(_read, sorted(found, key=lambda file: file.name)))
 
 
-def _read(stem: str, schema: type[SectionT]) -> SectionT:
-    name = f"{stem}.yaml"
-    return validate(schema, parse_yaml((files(__name__) / name).read_text(encoding="utf-8"), name))
+def exporter_name(path: str) -> str:
+    return PurePath(path).stem.lower()
 
 
-def _engine(folder: str, name: str) -> Engine:
-    entry = _read(f"{folder}/{name}", EngineFile)
-    sources = {
-        signal: tuple(_source(source, entry.has_model) for source in listed) for signal, listed in entry.sources.items()
-    }
-    return Engine(name=name, sources=sources, **entry.model_dump(exclude={"sources", "shared"}))
+def _read(file: Traversable) -> Document:
+    return parse_yaml(file.read_text(encoding="utf-8"), file.name)
 
 
 def _signal(name: str, entry: SignalEntry, custom: bool = False) -> Signal:
@@ -74,21 +108,17 @@ def _signal(name: str, entry: SignalEntry, custom: bool = False) -> Signal:
     )
 
 
-def _source(entry: SourceEntry, engine_has_model: bool) -> Source:
-    return Source(
-        metric=entry.metric,
-        matchers=dict(sorted(entry.matchers.items())),
-        counted=dict(sorted(entry.counted.items())),
-        scale=entry.scale,
-        valid=(entry.valid[0], entry.valid[1]) if entry.valid else None,
-        layouts=tuple(map(tuple, entry.buckets)),
-        repeats=tuple(entry.repeats),
-        has_model=engine_has_model if entry.has_model is None else entry.has_model,
-        breakdown=entry.breakdown,
-        since=entry.since,
-        until=entry.until,
-        needs=entry.needs,
-        optional_until=entry.optional_until,
-        lazy=entry.lazy,
-        edges_vary=entry.edges_vary,
-    )
+def _sources(entries: Iterable[SourceEntry], exporter: Engine) -> tuple[Source, ...]:
+    def source(entry: SourceEntry) -> Source:
+        converted: dict[str, Any] = {
+            "matchers": dict(sorted(entry.matchers.items())),
+            "counted": dict(sorted(entry.counted.items())),
+            "valid": tuple(entry.valid) if entry.valid else None,
+            "layouts": tuple(map(tuple, entry.buckets)),
+            "repeats": tuple(entry.repeats),
+            "has_model": exporter.has_model if entry.has_model is None else entry.has_model,
+            "outer_prefixes": tuple(exporter.outer_prefixes),
+        }
+        return Source(**{key: value for key, value in entry if key != "buckets"} | converted)
+
+    return tuple(map(source, entries))

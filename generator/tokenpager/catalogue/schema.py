@@ -2,12 +2,14 @@
 
 import re
 from decimal import Decimal
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from tokenpager.fields import Choice, Edges, LabelName, Number, Section, Text, matching
-from tokenpager.model import SignalType
+from tokenpager.errors import suggest
+from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Section, Text, invalid, matching
+from tokenpager.model import Kind, SignalType
+from tokenpager.names import GPU_LABELS
 
 Unit = Literal[
     "seconds", "milliseconds", "tokens", "requests", "count", "ratio", "bytes", "watts", "joules", "celsius", "hertz"
@@ -32,6 +34,12 @@ def _not_a_series_suffix(name: str) -> str:
 
 Regex = Annotated[Text, AfterValidator(_regex)]
 MetricName = Annotated[str, matching(r"[a-zA-Z_][a-zA-Z0-9_:]*", "a metric name; put labels under matchers")]
+Prefix = Annotated[
+    str, matching(r"([a-zA-Z_][a-zA-Z0-9_:]*)?", "the start of a metric name; use letters, digits, _ and :")
+]
+OwnLabel = Annotated[
+    str, matching(r"(?a)[^\W\d]\w*|[\w-]+\{[^\W\d]\w*\}", "a label name, or text and a label name as in GPU-{uuid}")
+]
 SignalName = Annotated[
     str,
     matching(r"[a-z][a-z0-9_]{0,62}", "a signal name; use lower-case letters, digits and _"),
@@ -41,20 +49,23 @@ SignalName = Annotated[
 
 class SourceEntry(Section):
     metric: MetricName = Field(description="As scraped; for a histogram, without _bucket.")
-    matchers: dict[LabelName, Regex] = {}
+    matchers: dict[LabelName, Regex] = Field({}, description="Read only the series whose labels match.")
     counted: dict[LabelName, Regex] = Field({}, description="Count only these series; 0 while only others exist.")
     scale: Number = Field(Decimal(1), gt=0, description="Multiplies values into the signal's unit.")
-    valid: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
+    valid: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = Field(
+        None, description='The lowest and highest real value, before scale. Others mean "not available".'
+    )
     buckets: list[Edges] = Field([], description="Known layouts, newest first.")
     repeats: list[LabelName] = Field([], description="Labels of ranks that report the same requests.")
     has_model: bool | None = Field(None, description="False when the metric has no model label.")
-    breakdown: LabelName | None = None
-    since: Text | None = None
-    until: Text | None = None
-    needs: Text | None = None
+    breakdown: LabelName | None = Field(None, description="Its name for the label that the signal is split by.")
+    since: Text | None = Field(None, description="The first release known to have it.")
+    until: Text | None = Field(None, description="The last release known to have it.")
+    needs: Text | None = Field(None, description="What must be switched on, or happen, before it appears.")
     optional_until: Text | None = Field(None, description="The last release that some settings leave without it.")
     lazy: bool = Field(False, description="May be absent until a request has finished, and not after.")
     edges_vary: bool = Field(False, description="The server's other settings decide its buckets.")
+    source_only: bool = Field(False, description="Known from the exporter's source code, and in none of our fixtures.")
 
 
 Sources = Annotated[list[SourceEntry], Field(min_length=1)]
@@ -78,18 +89,45 @@ class SignalsFile(Section):
     gpu_signals: dict[SignalName, SignalEntry]
 
 
-class EngineFile(Section):
-    title: str
-    prefix: str
-    port: int
-    metrics_path: str = "/metrics"
-    switch: str
-    has_model: bool
-    router_label: LabelName | None = None
-    version_routes: dict[str, str] = {}
+class ExporterFile(Section):
+    kind: Annotated[Kind, Choice] = "engine"
+    title: Filled | None = Field(None, description="Its name in messages; the file's name by default.")
+    prefix: Prefix = Field("", description="What its own metrics' names start with.")
+    outer_prefixes: list[Prefix] = Field([], description="What platforms such as Ray put before those names.")
+    port: int = Field(8000, ge=1, le=65535)
+    metrics_path: Annotated[str, matching(r"/[\w./-]*", "a path; write one such as /metrics")] = "/metrics"
+    switch: Filled = Field("turn them on in its settings", description="How its metrics are turned on.")
+    has_model: bool = Field(False, description="Whether its metrics have a model label. Not for kind gpu.")
+    labels: dict[str, OwnLabel] = Field({}, description="For a label that tokenpager reads, the exporter's name.")
+    router_label: LabelName | None = Field(None, description="Marks a router that exports the same metric names.")
+    version_routes: dict[str, str] = Field({}, description="For a path, the JSON key that holds the version.")
     shared: dict[str, object] = Field({}, description="A place for YAML anchors.")
-    sources: dict[SignalName, Sources]
-    lacks: dict[SignalName, str] = {}
+    sources: dict[SignalName, Sources] = Field(min_length=1, description="For each signal, its metrics, best first.")
+    lacks: dict[SignalName, Filled] = Field({}, description="For a signal that it does not export, the reason.")
     unused: dict[str, list[str]] = Field({}, description="Metrics of no signal, without the prefix, by first release.")
     retired: dict[str, str] = Field({}, description="For a removed metric without an alias, what to query instead.")
     images: Regex = Field("", description="Matches the image or command of its containers.")
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "gpu" and self.has_model:
+            raise invalid(("has_model",), "a GPU exporter knows no served model; remove it")
+        if self.kind != "gpu" and "has_model" not in self.model_fields_set:
+            raise invalid(("has_model",), "required; write true if the metrics have a model label, or else false")
+        known = GPU_LABELS if self.kind == "gpu" else ("model",)
+        for label, own in self.labels.items():
+            if label not in known:
+                raise invalid(("labels", label), f"tokenpager reads no such label; {suggest(label, known)}")
+            if self.kind != "gpu" and "{" in own:
+                raise invalid(("labels", label), "only a GPU's labels take text before them; give the name alone")
+        return self
+
+
+def source_problem(source: SourceEntry, signal_type: SignalType | None) -> str | None:
+    if signal_type == "histogram" and (source.scale != 1 or source.valid or source.counted):
+        return "a histogram cannot take scale, valid or counted; remove them"
+    if signal_type == "histogram" and source.metric.endswith("_bucket"):
+        return "name the histogram itself; remove _bucket"
+    if source.valid and source.valid[0] > source.valid[1]:
+        return "valid is [lowest, highest]; swap them"
+    return None

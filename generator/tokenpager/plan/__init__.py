@@ -22,13 +22,14 @@ from tokenpager.spec.targets import TargetSpec
 class Plan:
     spec: Spec
     document: Document  # for errors that name a line of the spec
-    catalogue: Catalogue  # with the spec's signals
+    catalogue: Catalogue  # with the spec's own files and signals
     labels: Labels
     timing: Timing
     targets: tuple[Target, ...]
     gpu_matchers: tuple[Matcher, ...]
     expects_gpus: bool
     notes: tuple[str, ...]  # what was skipped or rounded, for the user to read
+    catalogue_files: tuple[Document, ...] = ()  # the spec's own, for programs that run where the files are not
 
     @property
     def engines(self) -> tuple[Engine, ...]:
@@ -46,8 +47,9 @@ def load_plan(path: Path) -> Plan:
 
 def make_plan(file: SpecFile) -> Plan:
     spec = file.spec
-    check_signals(file, load_catalogue())
-    catalogue = load_catalogue().extended(spec.signals)
+    catalogue = load_catalogue().with_files(file.catalogue)
+    check_signals(file, catalogue)
+    catalogue = catalogue.extended(spec.signals)
     check_targets(file, catalogue)
     check_slo_references(file, catalogue)
     check_alerts(file)
@@ -67,6 +69,7 @@ def make_plan(file: SpecFile) -> Plan:
         gpu_matchers=(equals("job", names.GPU_JOB),) if spec.gpus.urls else matchers_of(spec.gpus.selector),
         expects_gpus=bool(spec.gpus.urls or spec.gpus.selector or serves_on_gpus),
         notes=tuple(dict.fromkeys(notes)),
+        catalogue_files=file.catalogue,
     )
 
 

@@ -2,7 +2,7 @@
 
 from tokenpager import names
 from tokenpager.catalogue import Catalogue
-from tokenpager.catalogue.schema import SignalEntry
+from tokenpager.catalogue.schema import SignalEntry, source_problem
 from tokenpager.document import Key
 from tokenpager.errors import suggest
 from tokenpager.spec import SpecFile
@@ -33,12 +33,9 @@ def _signal_problems(name: str, entry: SignalEntry, file: SpecFile, built_in: Ca
     for engine, sources in entry.sources.items():
         if engine not in built_in.engines:
             problems.append((("sources", engine), f"unknown engine; {suggest(engine, built_in.engines)}"))
-        for index, source in enumerate(sources if kind == "histogram" else ()):
-            key = ("sources", engine, index)
-            if source.scale != 1 or source.valid or source.counted:
-                problems.append(((*key, "metric"), "a histogram cannot take scale, valid or counted; remove them"))
-            if source.metric.endswith("_bucket"):
-                problems.append(((*key, "metric"), "name the histogram itself; remove _bucket"))
+        for index, source in enumerate(sources):
+            if problem := source_problem(source, kind):
+                problems.append((("sources", engine, index, "metric"), problem))
     return problems
 
 
@@ -52,6 +49,8 @@ def check_targets(file: SpecFile, catalogue: Catalogue) -> None:
             raise error(key, f"{name}: differs from {folded[name.lower()]} only in letter case; rename one")
         if name.lower().startswith("tokenpager-"):
             raise error(key, f"{name}: names that start with tokenpager- are the stack's own; rename it")
+        if target.engine in catalogue.gpu_exporters and target.engine not in catalogue.engines:
+            raise error((*key, "engine"), f"engine: {target.engine} is a GPU exporter; give its address under `gpus`")
         if target.engine not in catalogue.engines:
             remedy = suggest(target.engine, catalogue.engines)
             raise error((*key, "engine"), f"engine: {target.engine} is unknown; {remedy}")

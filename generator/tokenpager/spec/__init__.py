@@ -1,8 +1,11 @@
 """Finding and reading a spec."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenpager.catalogue import exporter_name
 from tokenpager.document import Document, parse_yaml, read_text
 from tokenpager.errors import UserError
 from tokenpager.fields import validate
@@ -15,6 +18,7 @@ DEFAULT_PATHS = (Path("tokenpager.yaml"), Path("stack/tokenpager.yaml"))
 class SpecFile:
     spec: Spec
     document: Document
+    catalogue: tuple[Document, ...] = ()  # the files that its `catalogue` lists
 
 
 def find_spec(given: Path | None) -> Path:
@@ -38,4 +42,21 @@ def parse_spec(text: str, name: str = "tokenpager.yaml") -> SpecFile:
     document = parse_yaml(text, name)
     if document.data is None:
         raise document.error((), "the spec is empty; it needs `version: 1` and `targets`")
-    return SpecFile(validate(Spec, document), document)
+    spec = validate(Spec, document)
+    return SpecFile(spec, document, tuple(_catalogue_files(spec, document)))
+
+
+def _catalogue_files(spec: Spec, document: Document) -> Iterator[Document]:
+    stems = [exporter_name(listed) for listed in spec.catalogue]
+    for index, (listed, stem) in enumerate(zip(spec.catalogue, stems, strict=True)):
+        key, path = ("catalogue", index), bundle_root(Path(document.name)) / listed
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,47}", stem):
+            remedy = "rename the file, with up to 48 letters, digits, -, _ and ."
+            raise document.error(key, f"catalogue: {stem!r} cannot be an exporter's name; {remedy}")
+        if stems.index(stem) < index:
+            raise document.error(key, f"catalogue: two files are both named {stem}; rename or remove one")
+        try:
+            text = read_text(path)
+        except UserError as error:
+            raise document.error(key, f"catalogue: {error}") from None
+        yield parse_yaml(text, listed)

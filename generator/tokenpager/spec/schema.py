@@ -108,6 +108,7 @@ class Spec(Section):
     scrape_interval: Annotated[Seconds, _between(1, 120)] = 15
     labels: LabelsSpec = LabelsSpec()
     prometheus: Annotated[PrometheusSpec, BeforeValidator(refuse_inline_secrets)] | None = None
+    catalogue: list[Filled] = Field([], description="Files that describe your own exporters, named by their stems.")
     targets: dict[Name, TargetSpec] = Field(min_length=1)
     gpus: GpusSpec = GpusSpec()
     slos: dict[Name, SloSpec] = {}

@@ -2,6 +2,7 @@
 # SGLang creates a series when it first has a value, so a server that has had no request exports almost nothing.
 title: SGLang
 prefix: "sglang:"
+outer_prefixes: [ray_]
 port: 30000
 switch: add --enable-metrics
 has_model: true

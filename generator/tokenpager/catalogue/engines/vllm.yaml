@@ -2,6 +2,7 @@
 # The V0 engine, last seen in 0.10.2, creates a series when it first has a value: hence `lazy`.
 title: vLLM
 prefix: "vllm:"
+outer_prefixes: [ray_]
 port: 8000
 switch: remove --disable-log-stats
 has_model: true

@@ -1,8 +1,10 @@
+kind: gpu
 title: NVIDIA DCGM exporter
 prefix: DCGM_
 port: 9400
 switch: list the field in the counters file given with -f
-has_model: false
+# `Hostname` up to dcgm-exporter 4.8.2.
+labels: {Hostname: hostname}
 
 # DCGM reports "not available" as a value near 2^31, 2^47 or 2^63, hence `valid`.
 sources:

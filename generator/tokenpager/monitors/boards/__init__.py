@@ -61,7 +61,7 @@ def engine_boards(plan: Plan, engine: Engine) -> tuple[Board, ...]:
     spec = plan.spec.model_copy(update={"targets": {engine.name: stand_in}, "slos": {}})
     return tuple(
         replace(board, uid=f"{board.uid}-{engine.name}", title=f"{board.title} ({engine.title})")
-        for board in portable_boards(make_plan(SpecFile(spec, plan.document)))
+        for board in portable_boards(make_plan(SpecFile(spec, plan.document, plan.catalogue_files)))
     )
 
 
