@@ -6,6 +6,10 @@ RUN pip install \
     docker==7.2.0 \
     grafanalib==0.7.1 \
     httpx==0.29.0 \
+    Jinja2==3.1.6 \
+    markdown-it-py==4.4.0 \
+    MarkupSafe==3.0.4 \
+    plotly==7.3.0 \
     prometheus-client==0.27.0 \
     promql-parser==0.12.0 \
     psutil==7.2.2 \

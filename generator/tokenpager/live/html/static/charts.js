@@ -91,7 +91,7 @@ function lineTraces(line) {
   if (line.style === "points") return [{mode: "markers", x, y, marker: {color, size: 6, opacity: 0.7}}];
   const joined = {mode: "lines", x, y, line: {color, width: 1.6, dash: line.style === "dashed" ? "dot" : "solid"}};
   const lone = runs(line.points).filter(run => run.length === 1).flat();
-  const dots = {mode: "markers", x: lone.map(point => point[0]), y: lone.map(point => point[1]), marker: {color, size: 4}};
+  const dots = {mode: "markers", x: lone.map(point => point[0]), y: lone.map(point => point[1]), marker: {color, size: 4}, cliponaxis: false};
   return lone.length ? [joined, dots] : [joined];
 }
 
