@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.support.tools import monitoring_tool
 from tokenpager.model import Alert
 from tokenpager.monitors import rule_files
+from tokenpager.promql import Selector
 from tokenpager.render.rules import group_data
 from tokenpager.render.yamltext import dump
 
@@ -29,19 +30,40 @@ class Firing:
 def groups_for(plan, wanted=lambda rule: isinstance(rule, Alert)):
     """The generated rule groups, cut down to the wanted rules and all that they read."""
     groups = [group for groups in rule_files(plan).values() for group in groups]
-    rules = [rule for group in groups for rule in group.rules]
-    needed = set()
-    while more := {m for rule in rules if wanted(rule) or rule.name in needed for m in rule.expr.metrics()} - needed:
-        needed |= more
-    kept = (replace(g, rules=tuple(r for r in g.rules if wanted(r) or r.name in needed)) for g in groups)
+    left = {id(rule): rule for group in groups for rule in group.rules}
+    found = [rule for rule in left.values() if wanted(rule)]
+    while found:
+        read = {selector for rule in found for selector in _selectors(left.pop(id(rule)).expr)}
+        found = [rule for rule in left.values() if any(_may_read(selector, rule) for selector in read)]
+    kept = (replace(g, rules=tuple(r for r in g.rules if id(r) not in left)) for g in groups)
     return [group_data(group, plan) for group in kept if group.rules]
 
 
+def _selectors(expr):
+    return [expr] if isinstance(expr, Selector) else [s for child in expr.children() for s in _selectors(child)]
+
+
+def _may_read(selector, rule):
+    """False only if its name, or a label that the rule sets, rules it out."""
+
+    def rules_out(matcher):
+        value = rule.labels[matcher.label]
+        matches = re.fullmatch(matcher.value, value) if "~" in matcher.op else matcher.value == value
+        return bool(matches) == matcher.op.startswith("!")
+
+    if rule.name not in selector.metrics():
+        return False
+    return not any(rules_out(matcher) for matcher in selector.matchers if matcher.label in rule.labels)
+
+
 def notation(values):
-    """None is a scrape without the series, which Prometheus marks stale."""
+    """None is a scrape without the series, which Prometheus marks stale; "_" is a scrape that never arrived."""
     words, alive = [], False
     for value, run in groupby(values):
         count = len(list(run))
+        if value == "_":
+            words.append(f"_x{count}")
+            continue
         if value is None:
             words += ["stale"] * alive + [f"_x{count - alive}"] * (count > alive)
         else:
@@ -54,14 +76,17 @@ def _series_name(labels):
     return "{" + ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in labels.items()) + "}"
 
 
-def run_test(groups, series, interval, major=3, **checks):
-    """`series` is [(labels with __name__, a value for each interval)]; `checks` are promtool's own keys."""
+def run_test(groups, series, interval, major=3, drift_ms=0, **checks):
+    """`series` is [(labels with __name__, a value for each interval)]; `checks` are promtool's own keys.
+
+    With `drift_ms`, each sample comes that much later, relative to the evaluations, than the one before.
+    """
     inputs = [{"series": _series_name(labels), "values": notation(values)} for labels, values in series]
     test = {
         "rule_files": ["rules.yml"],
         "evaluation_interval": f"{interval}s",
         "group_eval_order": [group["name"] for group in groups],
-        "tests": [{"interval": f"{interval}s", "input_series": inputs, **checks}],
+        "tests": [{"interval": f"{interval * 1000 + drift_ms}ms", "input_series": inputs, **checks}],
     }
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "rules.yml").write_text(dump({"groups": groups}))
