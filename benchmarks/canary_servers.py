@@ -13,6 +13,7 @@ import httpx
 
 from tests.support.engines import llama_server, vllm
 from tests.support.tools import ROOT, tool
+from tokenpager.live.demo.model import download
 
 INSTRUCT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODELS = {"smol": INSTRUCT, "base": "HuggingFaceTB/SmolLM2-135M", "360m": "HuggingFaceTB/SmolLM2-360M-Instruct"}
@@ -140,7 +141,7 @@ def _gguf(name, work):
         command = [tool("conda/bin/llama-quantize"), _gguf(source, work), path, quantisation]
         subprocess.run(command, check=True, capture_output=True)
     else:
-        _python(ROOT / "scripts/make_gguf.py", path, MODELS[source])
+        _python(ROOT / "scripts/make_gguf.py", path, download(MODELS[source]))
     return path
 
 

@@ -1,21 +1,22 @@
 #!/usr/bin/env python3
-"""Convert a SmolLM2 model to a GGUF file for llama.cpp, without PyTorch.
+"""Convert a small Llama or GPT-2 model, such as SmolLM2 or distilgpt2, to a GGUF file for llama.cpp.
 
-Run it with the Python that scripts/setup installs for vLLM, which has gguf, huggingface_hub and safetensors.
+Run it with the Python that scripts/setup installs for vLLM, which has gguf and safetensors.
 """
 
 import argparse
 import json
+import sys
 from pathlib import Path
 
 import gguf
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which the weights use)
 import numpy as np
-from huggingface_hub import snapshot_download
 from safetensors.numpy import load_file
 
 
-def add_shape(out, config):
+def add_llama(out, config, weights):
+    out.add_tokenizer_pre("smollm")
     out.add_block_count(config["num_hidden_layers"])
     out.add_context_length(config["max_position_embeddings"])
     out.add_embedding_length(config["hidden_size"])
@@ -25,7 +26,38 @@ def add_shape(out, config):
     out.add_rope_freq_base(config["rope_theta"])
     out.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     out.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    out.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    rotated_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    for name, weight in weights.items():
+        # llama.cpp rotates adjacent pairs; transformers rotates the two halves of a head.
+        if heads := rotated_heads.get(name.split(".")[-2]):
+            weight = weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+        add_tensor(out, names, name, weight)
+
+
+def add_gpt2(out, config, weights):
+    out.add_tokenizer_pre("gpt-2")
+    out.add_block_count(config["n_layer"])
+    out.add_context_length(config["n_positions"])
+    out.add_embedding_length(config["n_embd"])
+    out.add_feed_forward_length(config.get("n_inner") or 4 * config["n_embd"])
+    out.add_head_count(config["n_head"])
+    out.add_layer_norm_eps(config["layer_norm_epsilon"])
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config["n_layer"])
+    for name, weight in weights.items():
+        name = "transformer." + name.removeprefix("transformer.")
+        if not name.endswith((".attn.bias", ".attn.masked_bias")):  # the causal mask
+            # Its layers are Conv1D, which keeps a matrix the other way round.
+            add_tensor(out, names, name, weight.T if ".h." in name else weight)
+
+
+ARCHITECTURES = {"llama": add_llama, "gpt2": add_gpt2}
+
+
+def add_tensor(out, names, name, weight):
+    name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+    is_added = weight.ndim == 1 or name.startswith("position_embd")  # llama.cpp adds only 32-bit numbers
+    out.add_tensor(name, np.ascontiguousarray(weight, np.float32 if is_added else np.float16))
 
 
 def add_tokenizer(out, folder):
@@ -34,34 +66,25 @@ def add_tokenizer(out, folder):
     tokens = sorted(vocab, key=vocab.get)
     special = {token["content"] for token in tokenizer["added_tokens"]}
     out.add_tokenizer_model("gpt2")
-    out.add_tokenizer_pre("smollm")
     out.add_token_list(tokens)
     out.add_token_types([gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(out)
     out.add_add_bos_token(False)
 
 
-def add_weights(out, folder, config):
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    rotated_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    for name, weight in load_file(folder / "model.safetensors").items():
-        weight = weight.astype(np.float32 if weight.ndim == 1 else np.float16)
-        # llama.cpp rotates adjacent pairs; transformers rotates the two halves of a head.
-        if heads := rotated_heads.get(name.split(".")[-2]):
-            weight = weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
-        out.add_tensor(names.get_name(name, try_suffixes=(".weight",)), np.ascontiguousarray(weight))
-
-
-def convert(model, path):
-    folder = Path(snapshot_download(model, allow_patterns=["*.json", "*.txt", "model.safetensors"]))
+def convert(folder, path):
     config = json.loads((folder / "config.json").read_bytes())
+    if (kind := config.get("model_type")) not in ARCHITECTURES:
+        sys.exit(f"{folder} holds a {kind} model. Set TOKENPAGER_MODEL to one of type {' or '.join(ARCHITECTURES)}.")
+    weights = {
+        name: weight for file in sorted(folder.glob("*.safetensors")) for name, weight in load_file(file).items()
+    }
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(path.name + ".partial")
-    out = gguf.GGUFWriter(partial, "llama")
-    out.add_name(model.rpartition("/")[2])
-    add_shape(out, config)
+    out = gguf.GGUFWriter(partial, kind)
+    out.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     add_tokenizer(out, folder)
-    add_weights(out, folder, config)
+    ARCHITECTURES[kind](out, config, weights)
     out.write_header_to_file()
     out.write_kv_data_to_file()
     out.write_tensors_to_file()
@@ -72,6 +95,9 @@ def convert(model, path):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, metavar="OUT")
-    parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct", metavar="HF_MODEL")
+    parser.add_argument("folder", type=Path, metavar="MODEL_FOLDER")
     arguments = parser.parse_args()
-    convert(arguments.model, arguments.out)
+    try:
+        convert(arguments.folder, arguments.out)
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}. The model was not converted.")

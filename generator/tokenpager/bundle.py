@@ -24,21 +24,9 @@ def build(plan: Plan) -> dict[str, str]:
 
 def header(path: str) -> str:
     """The line that marks a file as ours, in its own comment syntax. JSON has none."""
-    suffix = PurePosixPath(path).suffix
-    if suffix in (".json", ".typed"):
-        return ""
-    styles = {
-        ".md": "<!-- %s -->\n",
-        ".html": "<!-- %s -->\n",
-        ".tmpl": "{{/* %s */}}\n",
-        ".css": "/* %s */\n",
-        ".js": "// %s\n",
-    }
-    return styles.get(suffix, "# %s\n") % _NOTICE
+    styles = {".json": "", ".md": f"<!-- {_NOTICE} -->\n", ".tmpl": f"{{{{/* {_NOTICE} */}}}}\n"}
+    return styles.get(PurePosixPath(path).suffix, f"# {_NOTICE}\n")
 
 
 def with_header(path: str, text: str) -> str:
-    first, _, rest = text.partition("\n")
-    if first.startswith(("#!", "# syntax=")):
-        return f"{first}\n{header(path)}{rest}"
     return header(path) + text

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from tests.support.engines import small_model
 from tests.support.stack import EMPTY_WITHOUT_A_GPU, running_up, surveys
 from tests.support.tools import free_port
 from tokenpager.live.demo.spec import vllm_target
@@ -46,7 +47,7 @@ def timely_traffic(up):
 def drill(tmp_path_factory):
     """What was seen at each stage."""
     seen = SimpleNamespace(health=set())
-    spec = {"targets": {"chat": vllm_target(free_port())}}
+    spec = {"targets": {"chat": vllm_target(free_port(), small_model())}}
     with running_up(tmp_path_factory.mktemp("hang"), spec) as up, timely_traffic(up) as outcomes:
         began = time.time()
         up.wait_until(lambda: outcomes.count("answered") >= 8, 120, "answers")

@@ -109,7 +109,7 @@ def test_every_variant_is_pinned_private_and_complete(clone, variant):
     build = services["probe"]["build"]
     assert Path(build["context"]) == clone
     assert (clone / build["dockerfile"]).is_file()
-    assert not (clone / variant / "stack/probe/tokenpager").exists()
+    assert not (clone / variant / "stack/probe/source.py").exists()
     if engine_image:
         assert services["chat"]["image"].startswith(engine_image)
         assert services["chat"]["healthcheck"]["start_period"] == "15m0s"

@@ -70,12 +70,13 @@ def test_the_pins_are_the_projects_dependencies():
 
 def test_a_bundle_carries_a_whole_package_that_runs(tmp_path, targets):
     write_stack(tmp_path, plan_of({"targets": targets}))
-    context, package = tmp_path / "stack/probe", ROOT / "generator/tokenpager"
+    context, package = tmp_path / "unpacked", ROOT / "generator/tokenpager"
+    context.mkdir()
+    subprocess.run([sys.executable, tmp_path / "stack/probe/source.py"], cwd=context, check=True)
     listed = subprocess.check_output(["git", "ls-files"], cwd=package, text=True) if (ROOT / ".git").exists() else ""
-    missing = [
-        path for path in listed.split() if (package / path).exists() and not (context / "tokenpager" / path).exists()
-    ]
-    assert set(missing) <= {"py.typed"}
+    for path in set(listed.split()) - {"py.typed"}:
+        if (package / path).exists():
+            assert (context / "tokenpager" / path).read_bytes() == (package / path).read_bytes()
     env = {"PYTHONPATH": str(context)}
     where = [sys.executable, "-c", "import tokenpager; print(tokenpager.__file__)"]
     assert Path(subprocess.check_output(where, env=env, text=True).strip()).is_relative_to(context)

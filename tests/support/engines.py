@@ -1,15 +1,18 @@
 """Real inference servers on the CPU, with a small real model and capped memory. Run one at a time."""
 
 import tempfile
+import warnings
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import httpx
 import pytest
 
 from tests.support.tools import free_port, tool, wait_until
-from tokenpager.live.demo.engine import CPU_ARGS, CPU_ENV, MODEL, SERVED_NAME
+from tokenpager.live.demo.engine import CPU_ARGS, CPU_ENV, SERVED_NAME
+from tokenpager.live.demo.model import DEFAULTS, chat_args, model_folder
 from tokenpager.live.up.children import Child, stop
 
 START_TIMEOUT = 400
@@ -38,12 +41,24 @@ class RunningEngine:
         self.child.kill()
 
 
+@cache
+def small_model():
+    """Its folder. The run's summary says so when it is not the usual one."""
+    said = []
+    try:
+        return model_folder(said.append)
+    finally:
+        if len(said) > 1 or DEFAULTS[0] not in said[0]:
+            warnings.warn("\n".join(said), stacklevel=1)
+
+
 @contextmanager
-def vllm(*args, model=MODEL, port=None, env=None, program=None):
+def vllm(*args, model=None, port=None, env=None, program=None):
     """Served as `smol`. `args` follow the defaults, so they override them."""
     port = port or free_port()
+    chat = [] if model else chat_args(model := small_model())
     command = [program or tool("vllm/bin/vllm"), "serve", model, "--served-model-name", SERVED_NAME, *CPU_ARGS]
-    with _running([*command, *args], port, {**CPU_ENV, **(env or {})}) as engine:
+    with _running([*command, *chat, *args], port, {**CPU_ENV, **(env or {})}) as engine:
         yield engine
 
 

@@ -12,8 +12,9 @@ import click
 from tokenpager.cli.screen import Screen, Stopped, stop_signals
 from tokenpager.clients.http import Http
 from tokenpager.errors import Unreachable
-from tokenpager.live.demo.engine import MODEL, SERVED_NAME
+from tokenpager.live.demo.engine import SERVED_NAME
 from tokenpager.live.demo.inbox import Inbox, Notification, open_inbox
+from tokenpager.live.demo.model import DEFAULTS, SETTING, model_folder
 from tokenpager.live.demo.spec import demo_spec
 from tokenpager.live.demo.traffic import traffic
 from tokenpager.live.up.stack import running_stack
@@ -27,14 +28,16 @@ WARM_UP_REQUESTS = 8
 
 @click.command()
 @click.option("--hang", is_flag=True, help="Freeze vLLM's worker, show the page that follows, and exit.")
-def command(hang: bool) -> None:
+@click.option("--model", help=f"A Hugging Face name or a folder. Default: ${SETTING}, or {', or '.join(DEFAULTS)}.")
+def command(hang: bool, model: str | None) -> None:
     """Run real vLLM with a small model, light traffic and the stack, in a temporary folder."""
+    weights = model_folder(click.echo, model)
     with stop_signals() as signals, open_inbox() as inbox, tempfile.TemporaryDirectory(prefix="tokenpager-") as name:
         spec_path = Path(name, "tokenpager.yaml")
-        spec_path.write_text(dump(demo_spec(inbox)), encoding="utf-8")
+        spec_path.write_text(dump(demo_spec(inbox, weights)), encoding="utf-8")
         with running_stack(load_plan(spec_path), Path(name), Path(name)) as stack:
             screen = Screen(stack, signals)
-            screen.say(f"Serving {MODEL} (a 270 MB download). vLLM takes a minute or two to start.")
+            screen.say("vLLM takes a minute or two to start.")
             try:
                 screen.start()
                 _run(screen, inbox, spec_path, hang=hang)

@@ -45,6 +45,6 @@ def _scalar(value: Any) -> str:
     style = None
     if isinstance(value, str):
         if _PLAIN.fullmatch(value := str(value)):
-            return value
+            return str(value)
         style = '"' if not value.isprintable() else "'" if _NOT_TEXT_TO_GO.fullmatch(value) else None
-    return str(yaml.safe_dump([value], default_style=style, allow_unicode=True, width=2**30))[2:-1]
+    return yaml.safe_dump([value], default_style=style, allow_unicode=True, width=2**30)[2:-1]

@@ -1,6 +1,5 @@
 """How to run vLLM on two CPU cores in about 4 GB."""
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SERVED_NAME = "smol"
 
 CPU_ARGS = (

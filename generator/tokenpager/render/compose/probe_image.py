@@ -55,6 +55,15 @@ name = "tokenpager"
 version = {version}
 scripts = {{ tokenpager = "tokenpager.cli:main" }}
 """
+# Not compressed, as the bytes would then depend on the machine's zlib.
+_UNPACKER = """\
+# The source of tokenpager, for the probe's image. Running this file unpacks it into the current folder.
+from pathlib import Path
+
+for name, text in %s.items():
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_bytes(text.encode())
+"""
 _SOURCE_SUFFIXES = (".py", ".yaml", ".md", ".tmpl", ".html", ".css", ".js", ".txt")
 
 
@@ -68,18 +77,18 @@ def build(plan: Plan) -> dict[str, str]:
 def files(plan: Plan) -> dict[str, str]:
     checkout = plan.spec.probe.source
     if checkout is None:
+        sources = dict(_sources(package_files("tokenpager"), "tokenpager"))
+        sources["pyproject.toml"] = _PROJECT.format(version=json.dumps(version("tokenpager")))
         return {
-            f"{FOLDER}/Dockerfile": _dockerfile("pyproject.toml ./", "tokenpager tokenpager"),
-            f"{FOLDER}/pyproject.toml": _PROJECT.format(version=json.dumps(version("tokenpager"))),
-            **dict(_sources(package_files("tokenpager"), f"{FOLDER}/tokenpager")),
+            f"{FOLDER}/Dockerfile": _dockerfile("COPY source.py ./\nRUN python source.py"),
+            f"{FOLDER}/source.py": _UNPACKER % json.dumps(sources, indent=0, sort_keys=True, ensure_ascii=False),
         }
     if posixpath.normpath(checkout) == ".":
-        return {f"{FOLDER}/Dockerfile": _dockerfile("pyproject.toml README.md ./", "generator generator")}
+        return {f"{FOLDER}/Dockerfile": _dockerfile("COPY pyproject.toml README.md ./\nCOPY generator generator")}
     return {}  # the checkout has its Dockerfile
 
 
-def _dockerfile(*copied: str) -> str:
-    copies = "\n".join(f"COPY {paths}" for paths in copied)
+def _dockerfile(copies: str) -> str:
     return _DOCKERFILE.format(base=images.PYTHON, pins=" \\\n    ".join(PINS), copies=copies, user=images.NOBODY)
 
 
