@@ -67,7 +67,7 @@ def signs_of_life(plan: Plan, target: Target) -> Iterator[Selector]:
 def first_sample(prometheus: Prometheus, plan: Plan, target: Target, window: Window) -> float | None:
     """The first moment of the window, to a scrape interval, by which the target had been scraped."""
     interval = plan.timing.interval
-    step = interval * math.ceil(window.seconds / interval / _SEARCH_STEPS)
+    step = interval * math.ceil(min(window.seconds / _SEARCH_STEPS, 3600) / interval)
     # last_over_time keeps metric names, so it is safe over several spellings.
     seen = any_of(call("last_over_time", each.over(duration(step))) for each in signs_of_life(plan, target))
     edges = (math.floor(window.start / step) * step + step, math.ceil(window.end / step) * step)
