@@ -35,6 +35,11 @@ class Signal:
         """What follows a source's metric name in a scrape."""
         return ("_bucket", "_sum", "_count") if self.type == "histogram" else ("",)
 
+    @property
+    def operator(self) -> str:
+        """What joins its series: counters and histograms always add up."""
+        return self.combine if self.type == "gauge" else "sum"
+
     def stem(self, suffix: str = "") -> str:
         """The part of its recorded series' names that `names.copy` and its siblings take."""
         return self.name + ("_total" if self.type == "counter" else suffix)
@@ -78,6 +83,22 @@ class Source:
             return name
         ending = "(_total)?" if name.endswith("_total") and ":" in self.metric else ""
         return f"({'|'.join(self.outer_prefixes)})?{name.removesuffix('_total') if ending else name}{ending}"
+
+    def apart(self, suffix: str = "") -> list[tuple[tuple[str, ...], str]]:
+        """`spellings` in groups, each with a regex, such that one server never has two names of a group."""
+        name = self.metric + suffix
+        plain = list(dict.fromkeys((name, name.replace(":", "_"))))
+        outer = f"({'|'.join(self.outer_prefixes)})" if self.outer_prefixes else ""
+        groups = []
+        # Ray may export a counter with and without _total at once, but never with both kinds of separator.
+        for own, other in zip(plain, reversed(plain), strict=True):
+            listed = [own, *(prefix + own for prefix in self.outer_prefixes)]
+            pattern = f"{outer}?{own}" if outer else own
+            if outer and own != other and other.endswith("_total"):
+                listed += [prefix + other.removesuffix("_total") for prefix in self.outer_prefixes]
+                pattern += f"|{outer}{other.removesuffix('_total')}"
+            groups.append((tuple(listed), pattern))
+        return groups
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
-"""Signals in a scrape, through the catalogue's aliases, spellings, matchers and rank rules."""
+"""Signals in a scrape, and which exporter it comes from."""
 
-import math
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
-from statistics import fmean
 
 from tokenpager.live.scrape.text import Sample, Scrape
 from tokenpager.model import Engine, Layout, Signal, Source
-
-_COMBINE: Mapping[str, Callable[[list[float]], float]] = {"sum": math.fsum, "max": max, "avg": fmean}
+from tokenpager.signals import resolve
 
 
 @dataclass(frozen=True)
@@ -26,7 +22,7 @@ class Reading:
         edges: dict[frozenset[tuple[str, str]], set[Decimal]] = {}
         for sample in self.samples:
             if (edge := _edge(sample)) is not None:
-                edges.setdefault(_identity(sample, ("le",)), set()).add(edge)
+                edges.setdefault(frozenset(pair for pair in sample.labels.items() if pair[0] != "le"), set()).add(edge)
         return {tuple(sorted(found)) for found in edges.values()}
 
 
@@ -34,15 +30,11 @@ def readings_of(scrape: Scrape, engine: Engine, signal: str, suffix: str = "") -
     """Each source of the signal that the scrape has, preferred first."""
     found = []
     for source in engine.sources.get(signal, ()):
-        for name in source.spellings(suffix):
-            samples = [
-                sample
-                for sample in scrape.series.get(name, ())
-                if _matches(sample, source.matchers) and not _from_router(sample, scrape, engine)
-            ]
-            if samples:
-                found.append(Reading(source, name, samples))
-                break
+        spelled = {
+            name: samples for name in source.spellings(suffix) if (samples := _samples(scrape, name, source, engine))
+        }
+        if spelled:
+            found.append(Reading(source, next(iter(spelled)), [s for samples in spelled.values() for s in samples]))
     return found
 
 
@@ -59,37 +51,39 @@ def signal_value(
 
     A histogram takes the suffix `_count`, `_sum`, or `_bucket` with `le`.
     """
-    combine = _COMBINE[signal.combine if signal.type == "gauge" else "sum"]
-    totals = []
-    for reading in readings_of(scrape, engine, signal.name, suffix):
-        samples = [
-            sample
+    label = resolve.own_model_label(engine, scrape.model_label)
+
+    def wanted(reading: Reading) -> Iterable[resolve.Series]:
+        return (
+            (sample.labels, [sample.value])
             for sample in reading.samples
-            if (model is None or sample.labels.get(scrape.model_label, model) == model)
+            if resolve.is_valid(reading.source, sample.value)
+            and (model is None or sample.labels.get(label, model) == model)
             and (le is None or _edge(sample) == le)
-        ]
-        if values := _per_rank_group(samples, reading.source):
-            totals.append(combine(values) * float(reading.source.scale))
-    if not totals:
-        return None
-    return sum(totals) if signal.additive else totals[0]
+        )
+
+    readings = readings_of(scrape, engine, signal.name, suffix)
+    values = resolve.combine(signal, [(reading.source, wanted(reading)) for reading in readings])
+    return values[0] if values else None
 
 
 def models_of(scrape: Scrape, engine: Engine) -> tuple[str, ...]:
     """The values of the model label on the engine's own metrics."""
-    label = scrape.model_label
-    own = (sample for name, samples in scrape.series.items() if is_own(name, engine) for sample in samples)
+    label = resolve.own_model_label(engine, scrape.model_label)
+    own = (sample for name in _evidence(scrape, engine) for sample in scrape.series.get(name, ()))
     return tuple(sorted({sample.labels[label] for sample in own if sample.labels.get(label)}))
 
 
 def detect_engines(scrape: Scrape, engines: Iterable[Engine]) -> list[Engine]:
-    """The engines whose metrics are here, the one with the most names first. A router is no engine."""
-    counts = [
-        (sum(is_own(name, engine) for name in {*scrape.series, *scrape.types}), engine)
-        for engine in engines
-        if not is_router(scrape, engine)
-    ]
-    return [engine for count, engine in sorted(counts, key=lambda pair: -pair[0]) if count]
+    """The exporters whose metrics are here, the one that explains most first. A router is no engine."""
+    found = [(_evidence(scrape, engine), engine) for engine in engines if not is_router(scrape, engine)]
+    detected, explained = [], set[str]()
+    for evidence, engine in sorted(found, key=lambda pair: -sum(pair[0].values())):
+        # Exporters share names, such as those that others took from vLLM.
+        if not explained.issuperset(evidence):
+            detected.append(engine)
+            explained.update(evidence)
+    return detected
 
 
 def is_router(scrape: Scrape, engine: Engine) -> bool:
@@ -104,33 +98,32 @@ def is_own(name: str, engine: Engine) -> bool:
 
 
 def bare_name(name: str, engine: Engine) -> str | None:
-    """What follows the engine's prefix in any spelling, or None for another program's metric."""
-    name = name.removeprefix("ray_")
-    own = name.startswith((engine.prefix, engine.prefix.replace(":", "_")))
-    return name[len(engine.prefix) :] if own else None
+    """What follows the engine's prefix in any spelling, or None for a name without it."""
+    prefixes = (engine.prefix, engine.prefix.replace(":", "_")) if engine.prefix else ()
+    starts = (outer + prefix for outer in ("", *engine.outer_prefixes) for prefix in prefixes)
+    return next((name.removeprefix(start) for start in starts if name.startswith(start)), None)
 
 
-def _per_rank_group(samples: Iterable[Sample], source: Source) -> list[float]:
-    highest: dict[frozenset[tuple[str, str]], float] = {}
-    for sample in samples:
-        if not math.isfinite(sample.value) or (source.valid and not source.valid[0] <= sample.value <= source.valid[1]):
-            continue
-        value = sample.value if _matches(sample, source.counted) else 0.0
-        group = _identity(sample, source.repeats)
-        highest[group] = max(value, highest.get(group, value))
-    return list(highest.values())
+def _evidence(scrape: Scrape, engine: Engine) -> Mapping[str, int]:
+    """The scrape's names that speak for the exporter. Being a source, and matching its labels, each count for more."""
+    weights = {name: 1 for name in (*scrape.series, *scrape.types) if is_own(name, engine)}
+    for source in (source for sources in engine.sources.values() for source in sources):
+        # Without the prefix or the model label, a name such as http_requests_total may be anybody's.
+        if source.has_model or (source.metric.startswith(engine.prefix) and not engine.has_model):
+            for name in (name for suffix in ("", "_count", "_sum", "_bucket") for name in source.spellings(suffix)):
+                if _samples(scrape, name, source, engine):
+                    weights[name] = 2 + len(source.matchers)
+    return weights
 
 
-def _identity(sample: Sample, ignored: Sequence[str]) -> frozenset[tuple[str, str]]:
-    return frozenset(pair for pair in sample.labels.items() if pair[0] not in ignored)
-
-
-def _matches(sample: Sample, matchers: Mapping[str, str]) -> bool:
-    return all(re.fullmatch(regex, sample.labels.get(label, "")) for label, regex in matchers.items())
+def _samples(scrape: Scrape, name: str, source: Source, engine: Engine) -> list[Sample]:
+    listed = scrape.series.get(name, ())
+    return [s for s in listed if resolve.matches(s.labels, source.matchers) and not _from_router(s, scrape, engine)]
 
 
 def _from_router(sample: Sample, scrape: Scrape, engine: Engine) -> bool:
-    return engine.router_label in sample.labels and scrape.model_label not in sample.labels
+    label = resolve.own_model_label(engine, scrape.model_label)
+    return engine.router_label in sample.labels and label not in sample.labels
 
 
 def _edge(sample: Sample) -> Decimal | None:

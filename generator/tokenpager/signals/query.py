@@ -1,0 +1,173 @@
+"""The rules of `resolve` as PromQL on scraped series."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import groupby
+
+from tokenpager.model import Engine, Signal, Source
+from tokenpager.promql import (
+    Expr,
+    Matcher,
+    Selector,
+    any_of,
+    by,
+    call,
+    copy_label,
+    equals,
+    label_replace,
+    present,
+    select_any,
+    set_label,
+    without,
+)
+from tokenpager.signals import resolve
+
+Labels = tuple[str, ...]
+
+# Holds the spelling as scraped, so that `1` and `1.0` stay distinct series until `max` merges them.
+_RAW_LE = "raw_le"
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads the signals of one exporter's series that pass `filters`."""
+
+    engine: Engine
+    signals: Mapping[str, Signal]
+    model_label: str
+    host: Labels  # one server process, or one GPU
+    filters: tuple[Matcher, ...]
+    exporting: Expr | None = None  # a recorded series to use in place of `present`
+
+    @property
+    def replica(self) -> Labels:
+        return (*self.host, self.model_label) if self.engine.has_model else self.host
+
+    def selector(self, source: Source, suffix: str = "") -> Selector:
+        return resolve.selector(self.engine, source, suffix, self.filters, self.model_label)
+
+    def any_source(self, sources: Iterable[tuple[Source, str]]) -> list[Selector]:
+        """As few selectors as read all of these sources, each with its suffix."""
+        alike: dict[tuple[Matcher, ...], list[tuple[Source, str]]] = {}
+        for source, suffix in sources:
+            alike.setdefault(_but_name(self.selector(source, suffix)), []).append((source, suffix))
+        return [
+            select_any(
+                list(dict.fromkeys(name for source, suffix in listed for name in source.spellings(suffix))),
+                *matchers,
+                pattern="|".join(dict.fromkeys(source.pattern(suffix) for source, suffix in listed)),
+            )
+            for matchers, listed in alike.items()
+        ]
+
+    def present(self, within: str = "", fewest: int = 1) -> Expr:
+        """Series of each replica that exports its metrics, now or `within` a time. Their values mean nothing."""
+        found = self.any_source(resolve.presence(self.engine, self.signals, fewest))
+        return self._renamed(any_of(call("last_over_time", s.over(within)) if within else s for s in found))
+
+    def routers(self) -> Selector | None:
+        """Series of the routers that export the engine's metric names."""
+        if not self.engine.router_label:
+            return None
+        (series, *_) = self.any_source(resolve.presence(self.engine, self.signals, 1))
+        label = resolve.own_model_label(self.engine, self.model_label)
+        kept = (matcher for matcher in series.matchers if matcher.label != label)
+        return replace(series, matchers=(*kept, present(self.engine.router_label), equals(label, "")))
+
+    def parts(self, name: str, suffix: str = "", function: str = "", window: str = "") -> list[Expr]:
+        """The signal's series, or a range function of them: one vector, or one for each source if it is additive."""
+        signal, sources = self.signals[name], self.engine.sources.get(name, ())
+        # Aliases that are treated alike share one wrapper, which keeps the query short.
+        runs = [[s] for s in sources] if signal.additive else [list(run) for _, run in groupby(sources, _treatment)]
+        parts = [self._part(signal, run, suffix, function, window) for run in runs]
+        return parts if signal.additive or not parts else [_first_found(self.replica, parts)]
+
+    def series(self, name: str, suffix: str = "", function: str = "", window: str = "") -> Expr:
+        """`parts` as one vector, to be aggregated. Empty if the exporter lacks the signal."""
+        first, *rest = self.parts(name, suffix, function, window) or [call("vector", 0).above(0)]
+        # `or` would drop a series whose labels another source has too.
+        return any_of([first, *(set_label(part, "part", str(n)) for n, part in enumerate(rest, 2))])
+
+    def gpus(self, name: str, labels: Labels, function: str = "", window: str = "") -> Expr:
+        """By `labels`, which may be any of `names.GPU_LABELS`. A GPU that pods share is listed once for each."""
+        values = self.series(name, "", function, window)
+        for label, before, own in resolve.gpu_renames(self.engine):
+            if label in labels:
+                values = label_replace(values, label, f"{before}$1", own, "(.+)")
+        return by("max", (*labels, *filter(None, [self.signals[name].breakdown])), values)
+
+    def _part(self, signal: Signal, aliases: Sequence[Source], suffix: str, function: str, window: str) -> Expr:
+        source = aliases[0]
+        replica = self.replica if source.has_model else self.host
+        counted = resolve.regex_matchers(source.counted)
+        own = (resolve.own_model_label(self.engine, label) if label == self.model_label else label for label in replica)
+        found = [self._values(alias, suffix, function, window, counted) for alias in aliases]
+        values = _first_found(tuple(own), found)
+        if signal.breakdown and source.breakdown:
+            values = copy_label(values, source.breakdown, signal.breakdown)
+        repeats = source.repeats
+        if suffix == "_bucket" and not function:
+            values = label_replace(copy_label(values, "le", _RAW_LE), "le", "$1.0", "le", "([0-9]+)")
+            repeats += (_RAW_LE,)
+        # This also drops the name, and with it the difference between two spellings.
+        if repeats or (not function and len(source.spellings()) > 1):
+            values = without("max", repeats, values)
+        values = self._renamed(values) if source.has_model else values
+        if counted:
+            # An error series is born at 1, which `rate` cannot see; its siblings supply the 0 before it.
+            kept = (*replica, *filter(None, [signal.breakdown]))
+            siblings = self.selector(source)
+            zero = by("group", kept, self._renamed(siblings) if source.has_model else siblings) * 0
+            values = (values if function else by("sum", kept, values)).or_(zero)
+        return self._of_replicas(source, values if source.scale == 1 else values * source.scale)
+
+    def _values(self, source: Source, suffix: str, function: str, window: str, counted: Sequence[Matcher]) -> Expr:
+        series = self.selector(source, suffix).where(*counted)
+        valid = series.at_least(source.valid[0]).at_most(source.valid[1]) if source.valid else series
+        if not function:
+            return valid
+        values = any_of(call(function, part.over(window)) for part in self._spelled_apart(source, suffix, series))
+        return values.and_(valid) if source.valid else values
+
+    def _spelled_apart(self, source: Source, suffix: str, series: Selector) -> Iterator[Selector]:
+        """Range functions drop the name, and fail on two series that differ in nothing else."""
+        matchers = _but_name(series)
+        # Routers export gauges only.
+        if self.engine.prefix and source.metric.startswith(self.engine.prefix):
+            matchers = tuple(matcher for matcher in matchers if matcher != present(self.model_label))
+        for spellings, pattern in source.apart(suffix):
+            yield select_any(spellings, *matchers, pattern=pattern)
+
+    def _renamed(self, values: Expr) -> Expr:
+        return copy_label(values, resolve.own_model_label(self.engine, self.model_label), self.model_label)
+
+    def _of_replicas(self, source: Source, values: Expr) -> Expr:
+        """Gives the model label to series that lack it. Names such as http_requests_total are everybody's."""
+        if source.has_model:
+            return values
+        if self.exporting or self.engine.has_model:
+            one_model = by("topk", self.host, 1, self.exporting or by("group", self.replica, self.present()))
+            return (values * one_model).on(*self.host).group_left(self.model_label)
+        return values if source.metric.startswith(self.engine.prefix) else values.and_(self.present()).on(*self.host)
+
+
+def gpu_reader(exporter: Engine, signals: Mapping[str, Signal], groups: Labels, filters: Iterable[Matcher]) -> Reader:
+    index = next((own for label, _, own in resolve.gpu_renames(exporter) if label == "gpu"), "gpu")
+    return Reader(exporter, signals, "", (*groups, "instance", index), tuple(filters))
+
+
+def _treatment(source: Source) -> object:
+    return (
+        source if source.counted else (source.scale, source.repeats, source.has_model, source.breakdown),
+        len(source.spellings()) > 1,
+    )
+
+
+def _first_found(labels: Labels, aliases: Sequence[Expr]) -> Expr:
+    """On each replica, the first alias that it exports: some releases export the old and the new name at once."""
+    return reduce(lambda found, alias: found.or_(alias).on(*labels), aliases)
+
+
+def _but_name(series: Selector) -> tuple[Matcher, ...]:
+    return tuple(matcher for matcher in series.matchers if matcher.label != "__name__")
