@@ -158,17 +158,23 @@ class AlertName(StrEnum):
     WATCHDOG = "Watchdog"
 
 
-# One outage is one page: each of these holds back the ones after it, for the same target.
-TARGET_WIDE_PAGES = (AlertName.TARGET_VANISHED, AlertName.REPLICAS_BELOW_MINIMUM)
-# These follow the target-wide pages, and hold back later ones for the same model only.
-MODEL_PAGES = (
+# One outage is one page: each page holds back the ones after it, for the same target.
+# A tier's pages share one incident, so that an acknowledged one cannot swallow a page of a graver tier.
+DOWN_PAGES = (
+    AlertName.TARGET_VANISHED,
+    AlertName.REPLICAS_BELOW_MINIMUM,
     AlertName.MODEL_VANISHED,
     AlertName.ENGINE_STALLED,
     AlertName.REQUESTS_FAILING,
+)
+DEGRADED_PAGES = (
     AlertName.BACKLOG_STUCK,
     AlertName.CLIENTS_GIVING_UP,
     AlertName.SLO_BURN_SEVERE,
-    AlertName.ERROR_RATE_HIGH,
-    AlertName.SLO_BURN_FAST,
 )
+SLOW_BURN_PAGES = (AlertName.ERROR_RATE_HIGH, AlertName.SLO_BURN_FAST)
+PAGE_TIERS = (DOWN_PAGES, DEGRADED_PAGES, SLOW_BURN_PAGES)
+TARGET_WIDE_PAGES = (AlertName.TARGET_VANISHED, AlertName.REPLICAS_BELOW_MINIMUM)
+# These hold back later ones for the same model only.
+MODEL_PAGES = tuple(page for tier in PAGE_TIERS for page in tier if page not in TARGET_WIDE_PAGES)
 ALERTS_WITH_THRESHOLD = (AlertName.ERROR_RATE_HIGH, AlertName.KV_CACHE_FULL)

@@ -27,7 +27,15 @@ route:
       repeat_interval: 4h
       routes:
         - matchers:
-            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|RequestsFailing|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|RequestsFailing"
+          group_by:
+            - target
+        - matchers:
+            - alertname=~"BacklogStuck|ClientsGivingUp|SloBurnSevere"
+          group_by:
+            - target
+        - matchers:
+            - alertname=~"ErrorRateHigh|SloBurnFast"
           group_by:
             - target
         - matchers:

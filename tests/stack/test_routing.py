@@ -69,8 +69,11 @@ class Router(SimpleNamespace):
 def router(request, tmp_path_factory):
     with FakeServer(otherwise="ok") as http:
         receivers = {to: {"webhook_configs": [{"url": f"{http.url}/{to}"}]} for to in ("page", "ticket", "watchdog")}
+        receivers["page"]["pagerduty_configs"] = [{"routing_key_file": "key", "url": f"{http.url}/pagerduty"}]
+        folder = tmp_path_factory.mktemp("routing")
+        (folder / "key").write_text("k")
         plan = plan_of(SPEC | {"receivers": receivers})
-        with running_alertmanager(plan, laid_out(plan, tmp_path_factory.mktemp("routing")), request.param) as client:
+        with running_alertmanager(plan, laid_out(plan, folder), request.param) as client:
             yield Router(client=client, http=http)
 
 
@@ -114,15 +117,29 @@ def test_an_outage_in_one_cluster_holds_back_nothing_in_another(router):
 @pytest.mark.parametrize(
     ("pages", "incidents"),
     [
-        ([page("BacklogStuck"), page("EngineStalled"), page("TargetVanished", model_name="")], 1),
+        ([page("RequestsFailing"), page("EngineStalled"), page("TargetVanished", model_name="")], 1),
         ([page("EngineStalled"), page("EngineStalled", target="code.v2")], 2),
-        ([page("BacklogStuck", target="fleet"), page("EngineStalled", target="fleet")], 1),
+        ([page("SloBurnSevere", target="fleet"), page("ClientsGivingUp", target="fleet")], 1),
         ([page("EngineStalled", target="fleet"), page("EngineStalled", target="fleet", model_name="other")], 2),
         ([page("EngineStalled"), page("KvCacheFull")], 2),
     ],
 )
 def test_one_outage_is_one_incident_whichever_page_comes_first(router, pages, incidents):
     assert len(router.groups(*pages)) == incidents
+
+
+@pytest.mark.parametrize("target", ["chat", "fleet"])
+def test_an_open_incident_does_not_swallow_a_graver_page(router, target):
+    """PagerDuty adds a page to the open incident with the same dedup_key, and rings nobody if that is acknowledged."""
+    cluster = next(_clusters)
+
+    def keys():
+        sent = (request.json for request in router.http.asked("/pagerduty"))
+        return {event["dedup_key"] for event in sent if f"cluster {cluster})" in event["payload"]["summary"]}
+
+    for count, name in enumerate(("SloBurnFast", "ClientsGivingUp", "EngineStalled"), 1):
+        router.send(page(name, target=target), cluster=cluster)
+        wait_until(lambda n=count: len(keys()) == n, 25, f"a new incident for {name}", pause=0.01)
 
 
 @pytest.mark.parametrize(
@@ -139,7 +156,7 @@ def test_each_severity_reaches_its_receiver(router, labels, receiver):
     cluster = router.send(labels)
 
     def paths():
-        return {r.path for r in router.http.received if r.json["commonLabels"].get("cluster") == cluster}
+        return {r.path for r in router.http.received if r.json.get("commonLabels", {}).get("cluster") == cluster}
 
     assert wait_until(paths, 30, "a notification", pause=0.01) == {f"/{receiver}"}
 

@@ -116,19 +116,20 @@ def _route(plan: Plan) -> dict[str, Any]:
 
 
 def _outage_routes(plan: Plan) -> Iterator[dict[str, Any]]:
-    """Pages of one outage share a group, whichever comes first: a later one updates the incident, and opens none.
+    """PagerDuty and Opsgenie keep one incident for each group, and a page that joins an open one rings nobody.
 
-    A target that may hold several models gets a group for each, or one's acknowledged incident would hide another's.
+    So a group holds one tier of pages, and one model where a target may have several.
     """
-    outage = _among("alertname", _OUTAGES)
     mixed = [
         name
         for name, entry in sorted(plan.spec.targets.items())
         if not entry.model and (entry.selector or len(entry.urls or ()) > 1)
     ]
-    if mixed:
-        yield {"matchers": [outage, _among(names.TARGET, mixed)], "group_by": list(plan.labels.of_model)}
-    yield {"matchers": [outage], "group_by": list(plan.labels.of_target)}
+    for tier in names.PAGE_TIERS:
+        pages = _among("alertname", tier)
+        if mixed:
+            yield {"matchers": [pages, _among(names.TARGET, mixed)], "group_by": list(plan.labels.of_model)}
+        yield {"matchers": [pages], "group_by": list(plan.labels.of_target)}
 
 
 def _inhibition(source: list[str], target: list[str], equal: Iterable[str]) -> dict[str, Any]:
