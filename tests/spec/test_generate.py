@@ -1,5 +1,7 @@
 import os
+import re
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -7,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.tools import PROMETHEUS_MAJORS, ROOT, monitoring_tool
+from tokenpager import bundle, output
 from tokenpager.cli import main
 
 SMALL = "version: 1\ntargets:\n  chat: {engine: llamacpp, urls: ['http://a:8080'], probe: false}\n"
@@ -150,3 +153,74 @@ def test_skipped_and_rounded_slos_are_announced(generate):
 def test_a_price_that_reaches_no_panel_is_announced(generate):
     second = "  code: {engine: llamacpp, urls: [b], gpus: {gpu: 0}}\ngpus: {price_per_hour: 2}\n"
     assert "no cost or energy panels for chat:" in generate(SMALL + second).stderr
+
+
+def test_git_stages_no_secret_and_the_users_git_files_stay(generate, out):
+    (out / "secrets/pagerduty").write_text("key")
+    git = ["git", "-c", "core.excludesFile=/dev/null"]
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    for arguments in (["init", "-q"], ["add", "-A"]):
+        subprocess.run([*git, *arguments], cwd=out, env=env, check=True)
+    assert subprocess.check_output([*git, "ls-files", "secrets"], cwd=out, env=env) == b"secrets/.gitignore\n"
+
+    (out / "secrets/.gitignore").write_text("pagerduty\n")
+    assert (generate().exit_code, (out / "secrets/.gitignore").read_text()) == (0, "pagerduty\n")
+    shutil.rmtree(out / "secrets")  # as in a clone of a repository that ignores the folder
+    assert generate(SMALL, "--check").exit_code == 0
+    assert not (out / ".gitignore").exists()
+
+
+def test_the_run_after_one_that_was_killed_at_any_step_leaves_nothing_behind(tmp_path):
+    def marked(*paths, text=""):
+        return {path: bundle.with_header(path, text) for path in paths}
+
+    old = marked("alerts/target-a.yml", "alerts/gpus.yml")
+    new = marked("alerts/target-b.yml", "alerts/gpus.yml", "kubernetes/rules.yaml", text="new")
+    for name, files in (("old", old), ("new", new)):
+        output.write(files, tmp_path / name)
+    killer = (
+        "import itertools, os, pathlib, shutil, sys; from tokenpager import output\n"
+        "copy, move, calls = shutil.copy2, shutil.move, itertools.count()\n"
+        "def dying(function):\n"
+        "    return lambda *a: os.kill(os.getpid(), 15) if next(calls) == int(sys.argv[2]) else function(*a)\n"
+        "shutil.copy2, shutil.move = dying(copy), dying(move)\n"
+        f"output.write({new}, pathlib.Path(sys.argv[1]))"
+    )
+    for step in (0, 3, 5, 6, 8):
+        shutil.copytree(tmp_path / "old", killed := tmp_path / f"killed-{step}")
+        assert subprocess.run([sys.executable, "-c", killer, killed, str(step)]).returncode == -signal.SIGTERM
+        for name, files in (("old", old), ("new", new)):
+            shutil.copytree(killed, folder := tmp_path / f"{name}-{step}")
+            assert output.compare(files, folder)
+            output.write(files, folder)
+            assert tree(folder) == tree(tmp_path / name)
+            assert {path.name for path in folder.iterdir()} == {path.name for path in (tmp_path / name).iterdir()}
+
+
+def test_what_a_killed_run_of_the_first_release_left_is_cleared_too(generate, out):
+    shutil.copy(out / RULES, out / "alerts/target-chat-backup.yml")
+    clean = tree(out)
+    (out / ".tokenpager-new-x1").mkdir()
+    (out / "alerts/target-code.yml").write_text((out / RULES).read_text().replace("chat", "code"))
+    assert "stale: alerts/target-code.yml\nstale: .tokenpager-new-x1\n" in generate(SMALL, "--check").stdout
+    assert generate().exit_code == 0
+    assert (tree(out), (out / ".tokenpager-new-x1").exists()) == (clean, False)
+
+
+def test_alerts_that_come_and_go_are_listed(generate):
+    two = "version: 1\ntargets:\n  chat: {engine: vllm, urls: [a]}\n  code: {engine: vllm, urls: [b]}\n"
+    slo = "slos: {wait: {signal: queue_time, under: 2s, objective: 99%, targets: [code]}}\n"
+    assert "Alerts added for chat, code: " in generate(two).stdout
+    foretold, done = generate(two + slo, "--check").stdout, generate(two + slo).stdout
+    assert re.search(r"(?m)^Alerts added for code: .*SloBurnFast \(wait\)", done)
+    assert re.search(r"(?m)^Alerts removed for chat, code: .*SloBurnFast \(first_token\), SloBurnFast \(queue\)", done)
+    assert "EngineStalled" not in done
+    assert "Alerts to remove for chat, code: " in foretold
+    quieter = generate(two + slo + "scrape_interval: 30s\nalerts: {EngineStalled: {enabled: false}}\n").stdout
+    assert quieter.splitlines()[:-1] == ["Alerts removed for chat, code: EngineStalled"]
+
+
+def test_a_large_fleet_shows_progress(generate, monkeypatch):
+    monkeypatch.setattr("tokenpager.cli.generate.PROGRESS_EVERY", 1)
+    said = generate(SMALL + "  code: {engine: llamacpp, urls: [b]}\n").stderr
+    assert re.findall(r"\d of \d targets", said) == ["1 of 2 targets"]

@@ -128,7 +128,7 @@ def test_the_probe_and_an_installed_grafana_are_started(tmp_path, env):
 
 
 def test_the_demo_sends_traffic_to_the_vllm_on_path_and_cleans_up(tmp_path, env):
-    command = [sys.executable, "-m", "tokenpager", "demo"]
+    command = [sys.executable, "-m", "tokenpager", "demo", "--model", tmp_path]
     with subprocess.Popen(command, env=env | {"TMPDIR": str(tmp_path)}, stdout=subprocess.PIPE, text=True) as demo:
         try:
             sent = wait_until(lambda: [f for f in tmp_path.glob("*/request.json") if f.stat().st_size], 60, "a request")

@@ -1,6 +1,7 @@
 """Prometheus rule files, and the runbooks that their alerts link to."""
 
 import json
+from collections.abc import Callable
 from importlib.resources import files as package_files
 from typing import Any
 
@@ -21,11 +22,12 @@ _WORTH_DIAGNOSING = (
 )
 
 
-def files(plan: Plan) -> dict[str, str]:
-    rules = {
-        f"alerts/{stem}.yml": dump({"groups": [group_data(group, plan) for group in groups]})
-        for stem, groups in each_rule_file(plan)
-    }
+def files(plan: Plan, progress: Callable[[int], object] = lambda _: None) -> dict[str, str]:
+    """`progress` is told how many rule files are done. Each target has one."""
+    rules = {}
+    for stem, groups in each_rule_file(plan):
+        rules[f"alerts/{stem}.yml"] = dump({"groups": [group_data(group, plan) for group in groups]})
+        progress(len(rules))
     folder = package_files("tokenpager.monitors") / "runbooks"
     runbooks = {f"alerts/runbooks/{file.name}": file.read_text(encoding="utf-8") for file in folder.iterdir()}
     return rules | runbooks
