@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from tokenpager import names
 from tokenpager.promql import Expr, Matcher
+
+if TYPE_CHECKING:
+    from tokenpager.catalogue.api import Api
 
 Kind = Literal["engine", "gateway", "gpu"]
 SignalType = Literal["counter", "gauge", "histogram"]
@@ -116,6 +119,7 @@ class Engine:
     version_routes: Mapping[str, str]  # path -> the JSON key that holds the version
     sources: Mapping[str, tuple[Source, ...]]  # signal -> aliases, preferred first
     lacks: Mapping[str, str]  # signal -> why
+    api: "Api"
     unused: Mapping[str, list[str]] = field(default_factory=dict)  # first known release -> metrics of no signal
     retired: Mapping[str, str] = field(default_factory=dict)  # a removed metric -> what to query instead
     images: str = ""  # a regex for the image names and commands of its containers

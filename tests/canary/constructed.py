@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from tokenpager.live.canary.recording import Answer, Case, Model, Position, Recording, Suite, user
+from tokenpager.clients.openai import Answer, Model, Position, user
+from tokenpager.live.canary.recording import Case, Recording, Suite
 
 TOP = {"a": -0.5, "b": -1.5, "c": -2.5, "d": -3.5, "e": -4.5}
 

@@ -8,9 +8,10 @@ from math import log
 from pathlib import Path
 
 from tests.support.fake_server import FakeServer
+from tokenpager.clients.openai import Answer, Position, plain_text
 from tokenpager.live import canary
 from tokenpager.live.canary.prompts import OPEN_ENDED
-from tokenpager.live.canary.recording import Answer, Position, Recording, plain_text
+from tokenpager.live.canary.recording import Recording
 
 RECORDINGS = Path(__file__).parent / "recordings"
 STANDARD_FIELDS = {"model", "messages", "prompt", "temperature", "max_tokens", "logprobs", "top_logprobs"}

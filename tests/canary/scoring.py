@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tests.canary.constructed import with_answers
+from tokenpager.clients.openai import Model
 from tokenpager.live.canary import load
-from tokenpager.live.canary.recording import Model, Sampling
+from tokenpager.live.canary.recording import Sampling
 
 CHANGES = (
     ("vllm", "vllm+bos", "special-tokens"),

@@ -15,10 +15,10 @@ from tests.canary.constructed import TOP, answer, case, recording, uniform
 from tests.canary.replay import recorded, serving
 from tests.support.tools import ROOT, free_port
 from tokenpager.cli import main
+from tokenpager.clients.openai import Message, Model, user
 from tokenpager.errors import UserError
 from tokenpager.live import canary
 from tokenpager.live.canary.prompts import read_prompts
-from tokenpager.live.canary.recording import Message, Model, user
 
 VERSION_1 = Path(__file__).parent / "baseline-v1.json"
 
@@ -79,6 +79,17 @@ def test_the_cold_answer_asks_for_no_cache(server):
     canary.record(server.url)
     salts = [body["cache_salt"] for path, body in server.received if body.get("prompt") == "3**7=?" and "v1" in path]
     assert [salts.index(salt) for salt in salts] == [0, 0, 2, 3, 3, 5]
+
+
+def test_a_users_engine_gets_the_fields_that_its_file_names(tmp_path):
+    engine = "{has_model: false, sources: {running: [{metric: busy}]}, api: {owned_by: acme, cache_switch: reuse}}"
+    (tmp_path / "mine.yaml").write_text(engine)
+    spec = tmp_path / "tokenpager.yaml"
+    spec.write_text("{version: 1, catalogue: [mine.yaml], targets: {chat: {engine: mine, urls: [host]}}}")
+    with serving(replace(recorded("vllm"), model=Model("smol", "acme"))) as server:
+        assert run("record", server.url, "--out", tmp_path / "b.json", "--spec", spec).exit_code == 0
+    sent = [body for path, body in server.received if body.get("prompt") == "3**7=?" and "v1" in path]
+    assert [(body["reuse"], "cache_salt" in body) for body in sent] == [(False, False), (True, False), (False, False)]
 
 
 def test_the_openai_routes_and_fields_are_enough(baseline):

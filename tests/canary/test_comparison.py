@@ -6,11 +6,12 @@ from dataclasses import replace
 import pytest
 
 from tests.canary.constructed import TOP, answer, case, recording, shifted, uniform
+from tokenpager.clients.openai import Answer, Model, Position
 from tokenpager.errors import UserError
 from tokenpager.live.canary import compare
+from tokenpager.live.canary.causes import z_score
 from tokenpager.live.canary.distance import distance
-from tokenpager.live.canary.recording import Answer, Model, Position, Sampling
-from tokenpager.live.canary.sampling import z_score
+from tokenpager.live.canary.recording import Sampling
 
 VLLM_0_4_2 = {"The": -1.3429, "Yes": -1.6554, "No": -2.4054, "3": -2.5304, "S": -3.4054}
 VLLM_0_4_3 = {"3": -0.8362, "Yes": -2.2112, "1": -2.6487, "No": -2.8362, "7": -3.2112}

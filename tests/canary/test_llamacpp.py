@@ -1,8 +1,9 @@
 import pytest
 
 from tests.support.engines import llama_server
+from tokenpager.clients.openai import user
 from tokenpager.live import canary
-from tokenpager.live.canary.recording import Suite, user
+from tokenpager.live.canary.recording import Suite
 
 SHORT = Suite((user("3**7=?"),), max_tokens=1)
 

@@ -4,10 +4,9 @@ from pathlib import Path
 import pytest
 
 from tokenpager.clients.http import Reply
+from tokenpager.clients.openai import Position, read_answer
 from tokenpager.errors import Unreachable
 from tokenpager.live.canary.distance import distance
-from tokenpager.live.canary.recording import Position
-from tokenpager.live.canary.replies import read_answer
 
 REAL = json.loads((Path(__file__).parent / "replies.json").read_text())
 

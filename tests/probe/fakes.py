@@ -11,7 +11,7 @@ from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import wait_until
 from tokenpager.live.probe.fleet import fleets_of
-from tokenpager.live.probe.routes import ProbeServer
+from tokenpager.live.probe.server import ProbeServer
 from tokenpager.names import PROBE_REPLICA
 
 COMPLETION = {"choices": [{"text": ",", "finish_reason": "length"}], "usage": {"prompt_tokens": 2}}

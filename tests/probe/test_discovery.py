@@ -12,7 +12,7 @@ from tests.support.specs import plan_of
 from tests.support.tools import wait_until
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.live.probe.discovery import Discovery
-from tokenpager.live.probe.replica import Probed
+from tokenpager.live.probe.target import ProbeTarget
 
 DISCOVERY_OK = "tokenpager_probe_discovery_ok"
 LABELS = {"replica": "pod", "group_by": ["cluster"]}
@@ -21,7 +21,7 @@ SELECTOR = {"engine": "vllm", "selector": {"job": "engines"}}
 
 def discovered(prometheus, target=SELECTOR, labels=LABELS):
     plan = plan_of({"labels": labels, "prometheus": {"url": prometheus.base_url}, "targets": {"chat": target}})
-    replicas = Discovery(Probed(plan.targets[0], plan, Path())).replicas(prometheus)
+    replicas = Discovery(ProbeTarget(plan.targets[0], plan, Path())).replicas(prometheus)
     return {replica.key: (replica.url, replica.metrics_path, replica.params) for replica in replicas}
 
 

@@ -11,7 +11,7 @@ from tests.probe.fakes import COMPLETION, FakeVllm, probing
 from tests.support.fake_server import FakeServer
 from tests.support.tools import wait_until
 from tokenpager.live.probe import watcher
-from tokenpager.live.probe.observer import Observer
+from tokenpager.live.probe.scraper import Scraper
 from tokenpager.names import PROBE_REPLICA
 
 REQUESTS = "tokenpager_probe_requests_total"
@@ -172,6 +172,32 @@ def test_requests_can_go_elsewhere_than_metrics_without_the_scrape_credentials(e
         assert "Authorization" not in api.asked("/v1/completions")[0].headers
 
 
+OWN_ENGINE = """
+has_model: false
+sources: {running: [{metric: busy}], generation_tokens: [{metric: made_total}]}
+"""
+
+
+def test_a_users_engine_with_two_signals_and_no_api_section_is_probed(tmp_path):
+    (tmp_path / "mine.yaml").write_text(OWN_ENGINE)
+    with FakeServer({"/metrics": "busy 0\nmade_total 7\n", "/v1/completions": COMPLETION}) as engine:
+        with probing({"engine": "mine", "urls": [engine.url]}, catalogue=[str(tmp_path / "mine.yaml")]) as probe:
+            probe.reaches("serving")
+            assert not probe.samples(FINDING)
+            engine.routes["/v1/completions"] = (500, "")
+            probe.reaches("failing")
+        assert {request.route for request in engine.received} == {"/metrics", "/v1/models", "/v1/completions"}
+
+
+def test_a_users_engine_says_in_its_file_how_it_sleeps(tmp_path):
+    (tmp_path / "mine.yaml").write_text(OWN_ENGINE + "api: {sleep: {path: /state, key: model.parked, wakes: true}}")
+    with FakeServer({"/state": {"model": {"parked": True}}}) as engine:
+        with probing({"engine": "mine", "urls": [engine.url]}, catalogue=[str(tmp_path / "mine.yaml")]) as probe:
+            probe.reaches("sleeping")
+            assert probe.get("/health/chat").status_code == 200
+        assert {request.route for request in engine.received} == {"/state"}
+
+
 def test_a_router_gets_no_request_and_no_verdict():
     page = 'vllm:num_requests_running{server="http://a:8000"} 0\n'
     with FakeServer({"/metrics": (200, page)}) as router, probing({"urls": [router.url]}) as probe:
@@ -185,7 +211,7 @@ def test_a_fault_in_the_probe_withdraws_the_verdict_and_does_not_end_the_thread(
         probe.reaches("serving")
         with monkeypatch.context() as broken:
             broken.setattr(watcher, "STALE_SECONDS", 0.5)
-            broken.setattr(Observer, "look", lambda _: 1 / 0)
+            broken.setattr(Scraper, "scrape", lambda _: 1 / 0)
             time.sleep(0.5)
             probe.reaches()
             wait_until(lambda: probe.get("/health").status_code == 503, 30, "the probe to call itself unhealthy")

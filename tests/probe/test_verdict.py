@@ -5,12 +5,12 @@ from itertools import groupby
 
 import pytest
 
-from tokenpager.live.probe.verdict import Answer, Look, Outcome, Page, Verdict
+from tokenpager.live.probe.verdict import Outcome, Result, ScrapeStatus, Snapshot, Verdict
 
 QUIET, PATIENCE, GRACE = 15, 30, 900
-OK = Answer(Outcome.OK, 0, 200)
-REFUSED = Answer(Outcome.UNREACHABLE, 0)
-ERROR = Answer(Outcome.ERROR, 0, 500)
+OK = Result(Outcome.OK, 0, 200)
+REFUSED = Result(Outcome.UNREACHABLE, 0)
+ERROR = Result(Outcome.ERROR, 0, 500)
 
 
 @dataclass
@@ -26,12 +26,12 @@ class Run:
 
 
 def run(look, answer, seconds=600, patience=PATIENCE, shared_url=False):
-    """`look(now)` gives a Look, and `answer(now)` an Answer, or None while requests get none."""
+    """`look(now)` gives a Snapshot, and `answer(now)` an Result, or None while requests get none."""
     verdict, result = Verdict(0, QUIET, patience, GRACE, shared_url), Run()
     next_look, sent = 0, None
     for now in (half / 2 for half in range(2 * seconds)):
         if sent is not None and (
-            reply := answer(now) or (now >= sent + patience and Answer(Outcome.TIMEOUT, patience))
+            reply := answer(now) or (now >= sent + patience and Result(Outcome.TIMEOUT, patience))
         ):
             verdict.answered(reply, now)
             next_look, sent = now, None
@@ -40,14 +40,14 @@ def run(look, answer, seconds=600, patience=PATIENCE, shared_url=False):
             if verdict.wants_request(now):
                 verdict.asked(now)
                 result.requests.append(sent := now)
-            next_look = now + verdict.seconds_to_next_look(now)
+            next_look = now + verdict.seconds_to_next_scrape(now)
         if now.is_integer():
             result.states.append(verdict.state(now))
     return result
 
 
 def page(tokens=0, kv=0, **gauges):
-    return Look(Page.READ, {"progress": tokens, "kv_cache_usage": kv}, **gauges)
+    return Snapshot(ScrapeStatus.READ, {"progress": tokens, "kv_cache_usage": kv}, **gauges)
 
 
 def idle(_):
@@ -88,7 +88,9 @@ def test_a_prefill_that_moves_nothing_for_three_minutes_needs_patience(patience,
 
 
 def test_a_page_that_is_empty_now_and_then_does_not_hide_a_hang():
-    result = run(lambda now: page(7) if now % 20 < 10 else Look(Page.READ, {}), lambda now: OK if now < 100 else None)
+    result = run(
+        lambda now: page(7) if now % 20 < 10 else Snapshot(ScrapeStatus.READ, {}), lambda now: OK if now < 100 else None
+    )
     assert result.story() == ["serving", "stalled"]
 
 
@@ -99,12 +101,14 @@ def test_a_hang_that_began_before_the_probe_started_is_a_stall_and_never_serving
 
 
 def test_a_frozen_process_whose_metrics_hang_too_is_a_stall():
-    result = run(lambda now: page() if now < 100 else Look(Page.SLOW), lambda now: OK if now < 100 else None)
+    result = run(
+        lambda now: page() if now < 100 else Snapshot(ScrapeStatus.SLOW), lambda now: OK if now < 100 else None
+    )
     assert result.story() == ["serving", "stalled"]
 
 
 def test_a_server_that_accepts_connections_before_it_reads_them_gets_its_startup_grace():
-    result = run(lambda _: Look(Page.SLOW), lambda _: None, seconds=1000)
+    result = run(lambda _: Snapshot(ScrapeStatus.SLOW), lambda _: None, seconds=1000)
     assert result.story() == ["loading", "stalled"]
     assert result.first("stalled") == GRACE
 
@@ -112,7 +116,7 @@ def test_a_server_that_accepts_connections_before_it_reads_them_gets_its_startup
 @pytest.mark.parametrize("meanwhile", [REFUSED, None], ids=["port closed", "host gone"])
 def test_a_crash_is_unreachable_within_seconds_and_never_a_stall(meanwhile):
     result = run(
-        lambda now: Look(Page.DOWN) if 101 <= now < 300 else page(now),
+        lambda now: Snapshot(ScrapeStatus.DOWN) if 101 <= now < 300 else page(now),
         lambda now: meanwhile if 101 <= now < 300 else OK,
     )
     assert result.story() == ["serving", "unreachable", "serving"]
@@ -123,21 +127,22 @@ def test_a_crash_is_unreachable_within_seconds_and_never_a_stall(meanwhile):
 @pytest.mark.parametrize(
     ("reply", "state"),
     [
-        (Answer(Outcome.ERROR, 0, 503, loading=True), "loading"),
-        (Answer(Outcome.ERROR, 0, 503), "loading"),
-        (Answer(Outcome.ERROR, 0, 502), "unreachable"),
+        (Result(Outcome.ERROR, 0, 503, loading=True), "loading"),
+        (Result(Outcome.ERROR, 0, 503), "loading"),
+        (Result(Outcome.ERROR, 0, 502), "unreachable"),
     ],
 )
 def test_a_restart_behind_a_proxy_is_no_failure(reply, state):
     result = run(
-        lambda now: Look(Page.GATEWAY) if 100 <= now < 300 else page(), lambda now: reply if 100 <= now < 300 else OK
+        lambda now: Snapshot(ScrapeStatus.GATEWAY) if 100 <= now < 300 else page(),
+        lambda now: reply if 100 <= now < 300 else OK,
     )
     assert result.story() == ["serving", state, "serving"]
 
 
 def test_a_request_that_fails_only_since_a_restart_is_rejected():
     result = run(
-        lambda now: Look(Page.DOWN) if 100 <= now < 150 else page(),
+        lambda now: Snapshot(ScrapeStatus.DOWN) if 100 <= now < 150 else page(),
         lambda now: OK if now < 100 else REFUSED if now < 150 else ERROR,
     )
     assert result.story() == ["serving", "unreachable", "rejected"]
@@ -155,7 +160,7 @@ def test_failures_that_move_the_counters_themselves_do_not_pass_for_progress():
     assert result.first("failing") <= 100 + QUIET + 1
 
 
-@pytest.mark.parametrize("reply", [Answer(Outcome.REJECTED, 0, 401), ERROR])
+@pytest.mark.parametrize("reply", [Result(Outcome.REJECTED, 0, 401), ERROR])
 def test_a_rejected_request_backs_off_to_once_in_five_minutes(reply):
     result = run(idle, lambda _: reply, seconds=3600)
     assert result.story() == ["rejected"]
@@ -163,7 +168,7 @@ def test_a_rejected_request_backs_off_to_once_in_five_minutes(reply):
 
 
 def test_rejections_do_not_veto_a_page_once_progress_has_stopped():
-    result = run(lambda now: page(min(max(now, 100), 200)), lambda _: Answer(Outcome.REJECTED, 0, 401))
+    result = run(lambda now: page(min(max(now, 100), 200)), lambda _: Result(Outcome.REJECTED, 0, 401))
     assert result.story() == ["rejected", "serving", "rejected"]
     assert result.first("rejected", 150) <= 200 + QUIET
 
@@ -175,7 +180,7 @@ def test_falling_asleep_with_a_request_waiting_is_no_stall():
 
 
 @pytest.mark.parametrize(
-    ("later", "state"), [(page(), "serving"), (page(running=2), None), (Look(Page.DOWN), "unreachable")]
+    ("later", "state"), [(page(), "serving"), (page(running=2), None), (Snapshot(ScrapeStatus.DOWN), "unreachable")]
 )
 def test_an_answer_through_a_shared_url_does_not_vouch_for_a_dead_or_stuck_replica(later, state):
     result = run(lambda now: page() if now < 100 else later, lambda _: OK, shared_url=True)

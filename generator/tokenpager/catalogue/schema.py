@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from tokenpager.catalogue.api import Api
 from tokenpager.errors import suggest
 from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Section, Text, invalid, matching
 from tokenpager.model import Kind, SignalType
@@ -101,6 +102,7 @@ class ExporterFile(Section):
     labels: dict[str, OwnLabel] = Field({}, description="For a label that tokenpager reads, the exporter's name.")
     router_label: LabelName | None = Field(None, description="Marks a router that exports the same metric names.")
     version_routes: dict[str, str] = Field({}, description="For a path, the JSON key that holds the version.")
+    api: Api = Field(default_factory=Api, description="What it offers beyond the OpenAI API.")
     shared: dict[str, object] = Field({}, description="A place for YAML anchors.")
     sources: dict[SignalName, Sources] = Field(min_length=1, description="For each signal, its metrics, best first.")
     lacks: dict[SignalName, Filled] = Field({}, description="For a signal that it does not export, the reason.")

@@ -18,8 +18,8 @@ from tokenpager.errors import UserError
 from tokenpager.live import canary
 from tokenpager.live.canary.prompts import BUILT_IN, read_prompts
 from tokenpager.live.canary.recorder import DEFAULT_TIMEOUT
-from tokenpager.live.canary.recording import ENDPOINTS, MAX_TOKENS, Endpoint, Recording, Suite
-from tokenpager.live.canary.store import check_writable
+from tokenpager.live.canary.recording import ENDPOINTS, MAX_TOKENS, Endpoint, Recording, Suite, check_writable
+from tokenpager.plan import load_plan
 from tokenpager.units import server_url
 
 KEY_VARIABLE = "TOKENPAGER_API_KEY"
@@ -52,6 +52,7 @@ _SERVER_OPTIONS = (
         type=click.IntRange(1, MAX_TOKENS),
         help=f"Tokens in each answer.  [default: {BUILT_IN.max_tokens}]",
     ),
+    click.option("--spec", type=_FILE, help="A spec whose `catalogue` describes the server's engine."),
     json_option,
 )
 
@@ -71,6 +72,7 @@ class _Options:
     prompts: Path | None
     endpoint: Endpoint | None
     max_tokens: int | None
+    spec: Path | None
 
     def suite(self) -> Suite:
         return Suite(
@@ -91,6 +93,7 @@ class _Options:
                 model=self.model,
                 timeout=self.timeout,
                 on_request=lambda _: status.update(f"Asking the server: {next(sent)} requests so far"),
+                catalogue=load_plan(self.spec).catalogue if self.spec else None,
             )
 
 

@@ -13,7 +13,7 @@ from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
 from tokenpager.live.probe.fleet import fleets_of
-from tokenpager.live.probe.routes import ProbeServer
+from tokenpager.live.probe.server import ProbeServer
 from tokenpager.plan import load_plan
 from tokenpager.spec import bundle_root, find_spec
 

@@ -6,6 +6,15 @@ has_model: false
 version_routes: {/props: build_info}
 images: llama[.-]?(cpp|server)
 
+api:
+  # Build 9222 wakes up to answer /metrics. A router loads the model for any request that does not say otherwise.
+  sleep: {path: /props, key: is_sleeping, wakes: true, unloaded: not loaded, params: {autoload: "false"}}
+  tokenize: {text_field: content, template_path: /apply-template, fields: {add_special: true}}
+  sampling_defaults: {path: /props, key: default_generation_settings.params}
+  cache_switch: cache_prompt
+  # Llama 3.2's template prints today's date unless it is given one, which would be drift every midnight.
+  chat_fields: {chat_template_kwargs: {date_string: 26 Jul 2024}}
+
 sources:
   running: [{metric: "llamacpp:requests_processing"}]
   waiting: [{metric: "llamacpp:requests_deferred"}]

@@ -10,6 +10,13 @@ router_label: server
 version_routes: {/version: version}
 images: "(^|/)vllm([: ]|-openai)|vllm serve|vllm[.]entrypoints"
 
+api:
+  # The route exists only in development mode, which is also the only way to put vLLM to sleep.
+  sleep: {path: /is_sleeping, key: is_sleeping}
+  cache_salt: cache_salt
+  # Llama 3.2's template prints today's date unless it is given one, which would be drift every midnight.
+  chat_fields: {chat_template_kwargs: {date_string: 26 Jul 2024}}
+
 shared:
   routes: &routes
     handler: /v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate

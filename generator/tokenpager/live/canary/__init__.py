@@ -2,9 +2,7 @@
 
 from tokenpager.live.canary.causes import CAUSES
 from tokenpager.live.canary.comparison import Verdict, compare
-from tokenpager.live.canary.recorder import record
-from tokenpager.live.canary.recording import Recording, Suite
-from tokenpager.live.canary.server import Request
-from tokenpager.live.canary.store import load, save
+from tokenpager.live.canary.recorder import Request, record
+from tokenpager.live.canary.recording import Recording, Suite, load, save
 
 __all__ = ["CAUSES", "Recording", "Request", "Suite", "Verdict", "compare", "load", "record", "save"]

@@ -1,14 +1,16 @@
-"""Comparing two recordings: did the answers change, and why?"""
+"""Comparing two recordings: did the answers change, why, and what shows it?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from statistics import fmean
 
+from tokenpager.clients.openai import Position
 from tokenpager.errors import UserError
-from tokenpager.live.canary import inputs, sampling, weights
+from tokenpager.live.canary import causes
 from tokenpager.live.canary.causes import CAUSES, drift
-from tokenpager.live.canary.evidence import example, movement, quoted
+from tokenpager.live.canary.distance import FLOOR, Pair, Thresholds, mean_distance, shared_positions
 from tokenpager.live.canary.recording import ENDPOINTS, Case, Endpoint, Recording
-from tokenpager.live.canary.ruler import FLOOR, Pair, Ruler, mean_distance
 from tokenpager.model import Finding
 
 # The gap between two tokens wavers more than the mean logprob does.
@@ -42,10 +44,10 @@ def compare(before: Recording, after: Recording, *, tolerance: float = 0) -> Ver
         if not faults:
             raise UserError("both recordings were refused every prompt that they share; record with other prompts")
         return Verdict(True, "refused", None, None, None, None, 0, 0, 0, tuple(faults))
-    comparison = _Comparison(before, after, pairs, Ruler(pairs, tolerance))
+    comparison = _Comparison(before, after, pairs, Thresholds(pairs, tolerance))
     faults += comparison.faults()
     faults.sort(key=lambda finding: CAUSES.index(finding.code))
-    ruler, resolution = comparison.ruler, comparison.resolution()
+    thresholds, resolution = comparison.thresholds, comparison.resolution()
     changed = [pair for pair in pairs if pair.text_changed]
     ties = sum(pair.parts_at_a_tie(_TIE_FACTOR * (resolution or FLOOR)) for pair in changed if not comparison.far(pair))
     return Verdict(
@@ -53,8 +55,8 @@ def compare(before: Recording, after: Recording, *, tolerance: float = 0) -> Ver
         cause=faults[0].code if faults else None,
         distance=comparison.distance(),
         resolution=resolution,
-        noise_before=ruler.noise_before,
-        noise_after=ruler.noise_after,
+        noise_before=thresholds.noise_before,
+        noise_after=thresholds.noise_after,
         answers_compared=len(pairs),
         answers_changed=len(changed) - ties,
         near_ties=ties,
@@ -78,16 +80,16 @@ def _refusals(shared: Sequence[tuple[Case, Case]]) -> Iterator[Finding]:
         old, new = flipped[0]
         yield drift(
             "refused",
-            f"{len(flipped)} of {len(shared)} requests; {quoted(old)} got HTTP {old.refused or 200} "
+            f"{len(flipped)} of {len(shared)} requests; {_quoted(old)} got HTTP {old.refused or 200} "
             f"and now gets {new.refused or 200}.",
         )
 
 
 class _Comparison:
-    def __init__(self, before: Recording, after: Recording, pairs: Sequence[Pair], ruler: Ruler) -> None:
-        self.before, self.after, self.pairs, self.ruler = before, after, pairs, ruler
+    def __init__(self, before: Recording, after: Recording, pairs: Sequence[Pair], thresholds: Thresholds) -> None:
+        self.before, self.after, self.pairs, self.thresholds = before, after, pairs, thresholds
         self.asked = {each: [pair for pair in pairs if pair.before.endpoint == each] for each in ENDPOINTS}
-        self.retokenised = {each: inputs.changed(self.asked[each]) for each in ENDPOINTS}
+        self.retokenised = {each: causes.retokenised(self.asked[each]) for each in ENDPOINTS}
         # Logprobs are comparable only after identical prefixes, and the prompt is part of the prefix.
         self.alike = {
             each: [pair for pair in self.asked[each] if pair not in self.retokenised[each]] for each in ENDPOINTS
@@ -100,16 +102,16 @@ class _Comparison:
 
     def resolution(self) -> float | None:
         groups = [self.alike[each] or self.asked[each] for each in ENDPOINTS]
-        return max(filter(None, map(self.ruler.tolerance, groups)), default=None)
+        return max(filter(None, map(self.thresholds.tolerance, groups)), default=None)
 
     def far(self, pair: Pair) -> bool:
         """A pair that moved beyond the noise did not just meet a tie."""
-        return pair in self.retokenised[pair.before.endpoint] or self.ruler.moved([pair])
+        return pair in self.retokenised[pair.before.endpoint] or self.thresholds.moved([pair])
 
     def faults(self) -> Iterator[Finding]:
         found = {finding.code: finding for finding in (*self._answer_faults(), *self._input_faults())}
         yield from found.values()
-        if reasons := list(sampling.evidence(self.before.sampling, self.after.sampling, self.pairs)):
+        if reasons := list(causes.sampling_changes(self.before.sampling, self.after.sampling, self.pairs)):
             yield drift("sampling-defaults", " ".join(reasons))
 
     def _input_faults(self) -> Iterator[Finding]:
@@ -119,12 +121,12 @@ class _Comparison:
             asked = self.asked[endpoint]
             evidence = (
                 f"{len(changed)} of {len(asked)} {endpoint} prompts reach the model changed; "
-                f"{quoted(changed[0].before)} has {inputs.describe(changed[0])}.{example(changed[0])}"
+                f"{_quoted(changed[0].before)} has {causes.describe_tokens(changed[0])}.{_example(changed[0])}"
             )
-            if inputs.is_other_vocabulary(asked) or weights.is_other_size(self.before.model, self.after.model):
+            if causes.is_other_vocabulary(asked) or causes.is_other_size(self.before.model, self.after.model):
                 yield drift("different-model", f"The vocabulary or the parameter count is another. {evidence}")
                 return
-            if inputs.is_special_tokens(asked):
+            if causes.is_special_tokens(asked):
                 yield drift("special-tokens", evidence)
             elif endpoint == "completions":
                 # This explains the chat prompts too.
@@ -136,32 +138,36 @@ class _Comparison:
     def _answer_faults(self) -> Iterator[Finding]:
         chat, completions = self._trusted("chat"), self._trusted("completions")
         both = [*chat, *completions]
-        unstable = bool(both) and self.ruler.is_unstable(both)
+        unstable = bool(both) and self.thresholds.is_unstable(both)
         # Texts alone say so little that both endpoints' are counted together too.
-        if not unstable and not any(map(self.ruler.moved, (chat, completions, [p for p in both if not p.gaps]))):
+        if not unstable and not any(
+            map(self.thresholds.moved, (chat, completions, [p for p in both if not p.distances]))
+        ):
             return
-        evidence = movement({"chat": chat, "completions": completions}, self.ruler)
+        evidence = _movement({"chat": chat, "completions": completions}, self.thresholds)
         if unstable:
-            was, now = self.ruler.noise_before or 0, self.ruler.noise_after
+            was, now = self.thresholds.noise_before or 0, self.thresholds.noise_after
             yield drift("unstable", f"Its repeats differ by {now:.3f} nats, the baseline's by {was:.3f}. {evidence}")
         elif self._only_chat_moved(chat, completions):
             yield drift("chat-template", f"Only the chat endpoint moved: its template or special tokens. {evidence}")
         else:
-            cause, reason = weights.cause(self.before.model, self.after.model, (chat, completions))
+            cause, reason = causes.weights_cause(self.before.model, self.after.model, (chat, completions))
             yield drift(cause, f"{reason} {evidence}")
 
     def _trusted(self, endpoint: Endpoint) -> list[Pair]:
         """Where other prompts changed, an equal count of tokens is no proof that this one did not."""
         suspect = self.retokenised[endpoint] or self.retokenised["completions"]
-        return [pair for pair in self.alike[endpoint] if inputs.has_ids(pair) or not suspect]
+        return [pair for pair in self.alike[endpoint] if causes.has_ids(pair) or not suspect]
 
     def _only_chat_moved(self, chat: Sequence[Pair], completions: Sequence[Pair]) -> bool:
-        if not completions or self.ruler.moved(completions):
+        if not completions or self.thresholds.moved(completions):
             return False
         # A small change of weights can put one endpoint just over the bar and the other just under.
         distance = mean_distance(completions)
         if distance is None:
-            return self.ruler.moved(chat) and sum(pair.text_changed for pair in completions) <= len(completions) / 8
+            return (
+                self.thresholds.moved(chat) and sum(pair.text_changed for pair in completions) <= len(completions) / 8
+            )
         return (mean_distance(chat) or 0) > 2 * distance
 
     def limits(self) -> Iterator[Finding]:
@@ -172,7 +178,7 @@ class _Comparison:
                 "info",
                 "A weaker comparison, of text only",
                 f"{len(blind)} of {len(self.pairs)} answers came without logprobs in one recording or both. "
-                f"Drift shows only once about {self.ruler.texts_needed(len(blind))} of them change.",
+                f"Drift shows only once about {self.thresholds.texts_needed(len(blind))} of them change.",
                 "Allow logprobs on the server and any gateway, or record with a larger --max-tokens.",
             )
         if (resolution := self.resolution() or 0) > _COARSE:
@@ -191,3 +197,38 @@ class _Comparison:
                 "Their prompts were refused, or are in one recording only.",
                 "",
             )
+
+
+def _quoted(case: Case) -> str:
+    return f"{case.endpoint} {_short(case.prompt[-1].content)}"
+
+
+def _movement(groups: Mapping[str, Sequence[Pair]], thresholds: Thresholds) -> str:
+    parts = []
+    for endpoint, pairs in groups.items():
+        if (distance := mean_distance(pairs)) is not None:
+            parts.append(f"{endpoint} logprobs moved {distance:.3f} nats (tolerance {thresholds.tolerance(pairs):.3f})")
+        elif pairs:
+            parts.append(f"{sum(pair.text_changed for pair in pairs)} of {len(pairs)} {endpoint} answers changed")
+    worst = max(chain(*groups.values()), key=lambda pair: min(pair.distances) if pair.distances else pair.text_changed)
+    by = f", by {fmean(worst.distances):.3f}" if worst.distances else ""
+    return f"The {'; '.join(parts)}. The answer to {_quoted(worst.before)} moved most{by}:{_example(worst)}"
+
+
+def _example(pair: Pair) -> str:
+    """Two more lines: each recording's answer, and its top list where the two part ways."""
+    old, new = (next(iter(case.answers.values())) for case in (pair.before, pair.after))
+    shared = list(shared_positions(old, new))
+    lines = [f"was {_short(old.text)}", f"now {_short(new.text)}"]
+    if shared:
+        width = max(map(len, lines))
+        lines = [f"{line:{width}}  token {len(shared)}: {_top(at)}" for line, at in zip(lines, shared[-1], strict=True)]
+    return "".join(f"\n    {line}" for line in lines)
+
+
+def _top(position: Position) -> str:
+    return ", ".join(f"{_short(token)} {logprob:.2f}" for token, logprob in position.top.items())
+
+
+def _short(text: str) -> str:
+    return repr(text if len(text) <= 50 else text[:47] + "...")

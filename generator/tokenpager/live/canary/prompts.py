@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tokenpager.clients.openai import Message, Prompt, is_text, user
 from tokenpager.document import parse_yaml, read_text
 from tokenpager.errors import UserError
-from tokenpager.live.canary.recording import Message, Prompt, Suite, is_text, user
+from tokenpager.live.canary.recording import Suite
 
 MAX_PROMPTS = 200
 

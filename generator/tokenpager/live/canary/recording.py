@@ -1,9 +1,20 @@
-"""What a server answered. These records are also the stored format: a change here needs a new version in store.py."""
+"""What a server answered, and its file: versioned JSON, written whole or not at all."""
 
-import re
+import json
+import os
+import secrets
+import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from pathlib import Path
 from typing import Literal
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from tokenpager.clients.openai import NO_LOGPROB, Answer, Model, Prompt, is_text, plain_text
+from tokenpager.document import read_text
+from tokenpager.errors import UserError
 
 Endpoint = Literal["chat", "completions"]
 Phase = Literal["cold", "warm", "concurrent"]
@@ -11,31 +22,12 @@ Phase = Literal["cold", "warm", "concurrent"]
 ENDPOINTS: tuple[Endpoint, ...] = ("chat", "completions")
 TOP_LOGPROBS = 5
 MAX_TOKENS = 64
-# Servers write "impossible" or "not in the top list" as null, -9999 or the lowest float.
-NO_LOGPROB = -9000
+FORMAT = "tokenpager-canary"
+# The records below, with Answer, Model and Prompt, are the stored format: a change to them needs a new version.
+VERSION = 1
 
-
-@dataclass(frozen=True)
-class Message:
-    role: str
-    content: str
-
-
-Prompt = tuple[Message, ...]
-
-
-def user(text: str) -> Prompt:
-    return (Message("user", text),)
-
-
-def is_text(value: object) -> bool:
-    """Not blank, and without the half characters that JSON allows and UTF-8 cannot send."""
-    return isinstance(value, str) and bool(value.strip()) and not re.search("[\ud800-\udfff]", value)
-
-
-def plain_text(prompt: Prompt) -> str:
-    """The prompt as the completions endpoint gets it."""
-    return "\n".join(message.content for message in prompt)
+_MAX_BYTES = 64 * 2**20
+_AGAIN = "record it again with `tokenpager canary record`"
 
 
 @dataclass(frozen=True)
@@ -45,21 +37,6 @@ class Suite:
     prompts: tuple[Prompt, ...]
     endpoints: tuple[Endpoint, ...] = ENDPOINTS
     max_tokens: int = 4
-
-
-@dataclass(frozen=True)
-class Position:
-    """One generated token, and the likeliest tokens in its place with their logprobs."""
-
-    token: str
-    top: Mapping[str, float]
-
-
-@dataclass(frozen=True)
-class Answer:
-    text: str
-    positions: tuple[Position, ...] = ()
-    prompt_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -87,17 +64,6 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Model:
-    """What /v1/models says. It helps to name a cause, but only answers count as drift."""
-
-    name: str
-    engine: str | None = None
-    parameters: int | None = None
-    size_bytes: int | None = None
-    source: str | None = None
-
-
-@dataclass(frozen=True)
 class Recording:
     url: str
     recorded_at: str
@@ -106,3 +72,108 @@ class Recording:
     suite: Suite
     cases: tuple[Case, ...]
     sampling: Sampling = Sampling()
+
+
+# Pydantic takes a config only for a type that is not itself a dataclass.
+_READER = TypeAdapter(tuple[Recording], config=ConfigDict(allow_inf_nan=False))
+
+
+def load(path: Path) -> Recording:
+    try:
+        data = json.loads(read_text(path, _MAX_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path}:{getattr(error, 'lineno', 1)}: cut off, or not a canary baseline; {_AGAIN}") from None
+    if not isinstance(data, dict) or data.get("format") != FORMAT:
+        raise UserError(f"{path}:1: not a canary baseline; make one with `tokenpager canary record`")
+    if data.get("version") != VERSION:
+        raise UserError(
+            f"{path}:1: baseline version {data.get('version')!r}, but this release reads {VERSION}; upgrade tokenpager"
+        )
+    try:
+        (recording,) = _READER.validate_python((data,))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"][1:]))
+        raise UserError(f"{path}: damaged at {key!r} ({first['msg']}); {_AGAIN}") from None
+    if not _is_whole(recording):
+        raise UserError(f"{path}: damaged, as its prompts and answers do not fit together; {_AGAIN}")
+    return recording
+
+
+def _is_whole(recording: Recording) -> bool:
+    suite, cases = recording.suite, recording.cases
+    answers = [answer for case in cases for answer in case.answers.values()]
+    logprobs = (logprob for answer in answers for position in answer.positions for logprob in position.top.values())
+    return (
+        {(case.endpoint, case.prompt) for case in cases} == set(product(suite.endpoints, suite.prompts))
+        and 0 < suite.max_tokens <= MAX_TOKENS
+        and all(prompt and is_text(plain_text(prompt)) for prompt in suite.prompts)
+        and all(NO_LOGPROB < logprob <= 0 for logprob in logprobs)
+        and all(bool(case.answers) != bool(case.refused) for case in cases)
+        and any(case.answers for case in cases)
+        and all(0 <= probability <= 1 for probability, _ in recording.sampling.draws)
+    )
+
+
+def check_writable(path: Path, *, replace: bool) -> None:
+    """Fail before the server is asked anything."""
+    try:
+        if path.exists() and not path.is_file():
+            raise UserError(f"{path}: not a regular file; give a file's name")
+        if not replace and os.path.lexists(path):
+            raise _exists(path)
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise UserError(f"{path}: its folder is missing or read-only; create it, or choose another")
+
+
+def save(recording: Recording, path: Path, *, replace: bool = False) -> None:
+    check_writable(path, replace=replace)
+    target = path.resolve()
+    draft = target.with_name(f".canary-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("x", encoding="ascii", newline="\n") as file:
+            file.write(_text(recording))
+            file.flush()
+            os.fsync(file.fileno())
+        if replace:
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        else:
+            _create(draft, target)
+    except FileExistsError:
+        raise _exists(path) from None
+    except OSError as error:
+        raise _unwritable(path, error) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _create(draft: Path, target: Path) -> None:
+    try:
+        # Unlike a rename, a link fails if another process has made the file meanwhile.
+        os.link(draft, target)
+    except FileExistsError:
+        raise
+    except OSError:
+        # The file system has no hard links: claim the name first.
+        target.touch(exist_ok=False)
+        draft.replace(target)
+
+
+def _text(recording: Recording) -> str:
+    """One line for each case, so that a diff shows which prompts moved."""
+    data = {"format": FORMAT, "version": VERSION, **asdict(recording)}
+    cases = ",\n".join(json.dumps(case, separators=(",", ":")) for case in data.pop("cases"))
+    head = "".join(f'"{key}": {json.dumps(value)},\n' for key, value in data.items())
+    return f'{{\n{head}"cases": [\n{cases}\n]\n}}\n'
+
+
+def _exists(path: Path) -> UserError:
+    return UserError(f"{path}: already exists; choose another name, or pass --force to replace it")
+
+
+def _unwritable(path: Path, error: OSError) -> UserError:
+    return UserError(f"{path}: {error.strerror}; choose a place that can be written")

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from tokenpager.clients.http import Http, Reply
+from tokenpager.clients.openai import PATHS, OpenAI, Route, answer_of, user
 from tokenpager.errors import UserError
 from tokenpager.live.check.contract import some
-from tokenpager.live.check.sources.server import Address, served_models
+from tokenpager.live.check.sources.server import Address
 from tokenpager.live.scrape import Scrape, fetch_scrape, models_of, signal_value
 from tokenpager.model import Engine, Finding, Signal
 from tokenpager.units import number
@@ -16,12 +16,7 @@ from tokenpager.units import number
 HISTOGRAMS = ("e2e_latency", "request_prompt_tokens", "request_generation_tokens", "request_n", "request_max_tokens")
 REQUEST_TIMEOUT = 120
 
-_PROMPT = "Count from one to twenty: one, two,"
-_REQUESTS: Mapping[str, Mapping[str, Any]] = {
-    "/v1/completions": {"prompt": _PROMPT, "max_tokens": 4, "temperature": 0},
-    "/v1/chat/completions": {"messages": [{"role": "user", "content": _PROMPT}], "max_tokens": 4, "temperature": 0},
-    "/v1/embeddings": {"input": _PROMPT},
-}
+_PROMPT = user("Count from one to twenty: one, two,")
 _NO_SUCH_ROUTE = (400, 404, 405, 501)
 
 
@@ -36,7 +31,7 @@ class Exercise:
     def run(self, address: Address) -> tuple[Scrape, list[Finding]]:
         """The scrape afterwards, and what it shows."""
         with Http(address.url, address.access, address.timeout) as http:
-            served = [name for name, _ in served_models(http)]
+            served = [model.name for model in OpenAI(http).models()]
             name = self.model if self.model in served or not served else served[0]
             before = fetch_scrape(http, address.path or "", address.params)
             route = self._send(http, name)
@@ -46,32 +41,33 @@ class Exercise:
             deadline = time.monotonic() + address.timeout
             while True:
                 after = fetch_scrape(http, address.path or "", address.params)
-                findings = self._judge(before, after, name, embeds=route == "/v1/embeddings")
+                findings = self._judge(before, after, name, embeds=route == "embeddings")
                 if all(finding.severity == "info" for finding in findings) or time.monotonic() > deadline:
                     return after, findings
                 time.sleep(min(0.5, address.timeout / 4))
 
-    def _send(self, http: Http, model: str | None) -> str | Finding:
+    def _send(self, http: Http, model: str | None) -> Route | Finding:
         """The route that took the requests, or why none did."""
 
-        def post(route: str) -> Reply:
-            body = {**_REQUESTS[route], **({"model": model} if model else {})}
-            reply = http.request("POST", route, json=body, timeout=max(REQUEST_TIMEOUT, http.timeout), max_bytes=2**22)
+        def post(route: Route) -> Reply:
+            fields = {} if route == "embeddings" else {"max_tokens": 4, "temperature": 0}
+            reply = OpenAI(http).ask(route, _PROMPT, model, max(REQUEST_TIMEOUT, http.timeout), **fields)
             if reply.status in (401, 403):
                 raise UserError(f"{reply.url}: HTTP {reply.status}; give the server's API key with --api-key-file")
             return reply
 
-        for route in ["/v1/embeddings"] if self.embeds else _REQUESTS:
+        routes: list[Route] = ["embeddings"] if self.embeds else list(PATHS)
+        for route in routes:
             reply = post(route)
             if reply.status not in _NO_SUCH_ROUTE:
                 break
         sent = 1
-        while sent < self.count and _succeeded(reply):
+        while sent < self.count and answer_of(reply):
             reply, sent = post(route), sent + 1
-        if _succeeded(reply):
+        if answer_of(reply):
             return route
         evidence = f"request {sent} of {self.count} got HTTP {reply.status} and no result, so nothing was verified"
-        return Finding("exercise-failed", "error", route, evidence, "check --model, and the server's log")
+        return Finding("exercise-failed", "error", PATHS[route], evidence, "check --model, and the server's log")
 
     def _judge(self, before: Scrape, after: Scrape, served: str | None, embeds: bool) -> list[Finding]:
         labels = models_of(after, self.engine)
@@ -121,11 +117,3 @@ class Exercise:
             return Finding("exercised", "info", "requests", evidence + number(rise), "")
         fix = "if the URL is a load balancer, use one replica's. llama.cpp prints six digits, so there send more"
         return Finding("not-counted", "error", "completions", evidence + number(rise or 0), fix)
-
-
-def _succeeded(reply: Reply) -> bool:
-    try:
-        body = reply.json() if reply.status == 200 else None
-    except UserError:
-        return False
-    return isinstance(body, dict) and bool(body.get("choices") or body.get("data"))

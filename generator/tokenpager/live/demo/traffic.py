@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tokenpager.clients.http import Http
+from tokenpager.clients.openai import OpenAI, answer_of, user
 from tokenpager.errors import TimedOut, Unreachable
 
 _QUESTIONS = (
@@ -51,9 +52,9 @@ def traffic(url: str, model: str, users: Users | None = None) -> Iterator[list[s
 
 
 def _ask(http: Http, model: str, question: str, max_tokens: int) -> str:
-    body = {"model": model, "messages": [{"role": "user", "content": question}], "max_tokens": max_tokens}
     try:
-        return "answered" if http.request("POST", "/v1/chat/completions", json=body).status == 200 else "failed"
+        reply = OpenAI(http).ask("chat", user(question), model, max_tokens=max_tokens)
+        return "answered" if answer_of(reply) else "failed"
     except TimedOut:
         return "gave up"
     except Unreachable:

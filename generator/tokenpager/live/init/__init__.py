@@ -9,10 +9,11 @@ from pathlib import Path
 
 from tokenpager.catalogue import load_catalogue
 from tokenpager.clients.http import Access, Http, bearer, read_secret
+from tokenpager.clients.openai import OpenAI
 from tokenpager.errors import UserError
 from tokenpager.live.check.buckets import overridden
 from tokenpager.live.check.contract import check_contract
-from tokenpager.live.check.sources.server import Address, observe_server, served_models, typed_address
+from tokenpager.live.check.sources.server import Address, observe_server, typed_address
 from tokenpager.model import Engine, Layout
 from tokenpager.plan import make_plan
 from tokenpager.spec import bundle_root, parse_spec
@@ -84,11 +85,11 @@ def _learn(address: Address) -> _Server:
     findings = [*seen.findings, *(contract.findings if contract else ())]
     notes = tuple(f"{address.url}: {found.evidence}; {found.fix}" for found in findings if found.severity != "info")
     with Http(address.url, address.access, address.timeout) as http:
-        served = served_models(http)
-    engine = (contract and contract.engine) or next((engines[owner] for _, owner in served if owner in engines), None)
+        served = OpenAI(http).models()
+    engine = (contract and contract.engine) or (engines.get(served[0].engine or "") if served else None)
     if not engine:
         raise UserError("\n".join(notes))
-    models = (contract and contract.models) or [name for name, _ in served[:1]]
+    models = (contract and contract.models) or [model.name for model in served[:1]]
     # A name that the spec cannot hold is left for the metrics to tell.
     model = models[0] if len(models) == 1 and models[0].isprintable() and models[0].strip() else None
     buckets = overridden(contract.layouts, engine) if contract else {}

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError
-from tokenpager.live.probe.replica import Probed, Replica
+from tokenpager.live.probe.target import ProbeTarget, Replica
 from tokenpager.monitors.sources import raw
 from tokenpager.promql import Expr, any_of, by, equals, present, select, select_any
 from tokenpager.units import server_url
@@ -22,7 +22,7 @@ ScrapeTargets = dict[tuple[str, ...], list[tuple[Labels, str]]]  # by job and in
 
 
 class Discovery:
-    def __init__(self, probed: Probed) -> None:
+    def __init__(self, probed: ProbeTarget) -> None:
         self._probed = probed
         labels = probed.plan.labels
         self._identity = (labels.replica, *labels.group_by)

@@ -10,9 +10,8 @@ from pathlib import Path
 from tokenpager.clients.http import Http
 from tokenpager.clients.prometheus import prometheus_of
 from tokenpager.errors import UserError
-from tokenpager.live.probe.client import api_access
 from tokenpager.live.probe.discovery import Discovery
-from tokenpager.live.probe.replica import Probed, Replica
+from tokenpager.live.probe.target import ProbeTarget, Replica
 from tokenpager.live.probe.watcher import Watcher
 from tokenpager.names import ProbeState
 from tokenpager.plan import Plan
@@ -28,7 +27,7 @@ log = logging.getLogger(__name__)
 class Fleet:
     """One target's watchers. `watchers` is replaced rather than changed, so any thread may read it."""
 
-    def __init__(self, probed: Probed) -> None:
+    def __init__(self, probed: ProbeTarget) -> None:
         self.probed = probed
         self.watchers: Mapping[tuple[str, ...], Watcher] = {}
         self._listed = probed.listed_replicas()
@@ -89,10 +88,10 @@ class Fleet:
 
 def fleets_of(plan: Plan, root: Path) -> list[Fleet]:
     """Not yet started. Every file that they will need is read once, so a wrong path fails now and not in a thread."""
-    targets = [Probed(target, plan, root) for target in plan.targets if target.probed]
+    targets = [ProbeTarget(target, plan, root) for target in plan.targets if target.probed]
     for probed in targets:
         # This connects to nothing; the scheme makes it load the certificates.
-        Http("https://localhost", api_access(probed)).close()
+        Http("https://localhost", probed.api_access()).close()
         if probed.entry.selector:
             prometheus_of(plan.spec, root).close()
     return [Fleet(probed) for probed in targets]

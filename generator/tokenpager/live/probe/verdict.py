@@ -10,7 +10,7 @@ POLL_SECONDS = 5
 LONGEST_BACKOFF = 300
 
 
-class Page(Enum):
+class ScrapeStatus(Enum):
     """What came of asking for /metrics."""
 
     READ = auto()
@@ -23,8 +23,8 @@ class Page(Enum):
 
 
 @dataclass(frozen=True)
-class Look:
-    page: Page
+class Snapshot:
+    status: ScrapeStatus
     life: Mapping[str, float] | None = None  # the signals that change whenever the engine computes
     running: float = 0
     waiting: float = 0
@@ -42,7 +42,7 @@ class Outcome(StrEnum):
 
 
 @dataclass(frozen=True)
-class Answer:
+class Result:
     outcome: Outcome
     seconds: float
     status: int | None = None
@@ -57,7 +57,7 @@ class Verdict:
     def __init__(self, now: float, quiet: float, patience: float, grace: float, shared_url: bool = False) -> None:
         self.quiet, self.patience = quiet, patience
         self.poll = min(POLL_SECONDS, quiet / 3)
-        self.look = Look(Page.SLOW)
+        self.snapshot = Snapshot(ScrapeStatus.SLOW)
         self._grace, self._shared_url = grace, shared_url
         self._in_flight = False
         self._start_afresh(now)
@@ -71,30 +71,37 @@ class Verdict:
         self._complaint: ProbeState | None = None
         self._has_worked = self._says_asleep = False
         self._backoff = self.poll
-        self._next_request = now + self.poll / 2  # after a second look, which may show progress
+        self._next_request = now + self.poll / 2  # after a second scrape, which may show progress
 
-    def saw(self, look: Look, now: float) -> None:
-        earlier, self.look = self.look, look
-        if look.page == Page.DOWN and earlier.page != Page.DOWN:
+    def saw(self, snapshot: Snapshot, now: float) -> None:
+        earlier, self.snapshot = self.snapshot, snapshot
+        if snapshot.status == ScrapeStatus.DOWN and earlier.status != ScrapeStatus.DOWN:
             self._next_request = now
-        if look.page == Page.READ and earlier.page in (Page.DOWN, Page.GATEWAY) and self._is_away():
+        if (
+            snapshot.status == ScrapeStatus.READ
+            and earlier.status in (ScrapeStatus.DOWN, ScrapeStatus.GATEWAY)
+            and self._is_away()
+        ):
             self._start_afresh(now)
         # A value that a page leaves out, and the next one has again, has not changed.
-        before, self._life = self._life, self._life if look.life is None else {**(self._life or {}), **look.life}
-        if look.asleep:
+        before, self._life = (
+            self._life,
+            self._life if snapshot.life is None else {**(self._life or {}), **snapshot.life},
+        )
+        if snapshot.asleep:
             self._slept()
         elif before is not None and before != self._life:
-            # The change came at some time since the last look.
+            # The change came at some time since the last scrape.
             self._lived(now - self.poll)
 
     def wants_request(self, now: float) -> bool:
-        if self._in_flight or self.look.asleep or self.look.page == Page.ROUTER:
+        if self._in_flight or self.snapshot.asleep or self.snapshot.status == ScrapeStatus.ROUTER:
             return False
         return now >= self._next_request
 
-    def seconds_to_next_look(self, now: float) -> float:
-        if self.look.page == Page.SLOW:
-            # llama.cpp answers only between two batches, so a look must always be waiting.
+    def seconds_to_next_scrape(self, now: float) -> float:
+        if self.snapshot.status == ScrapeStatus.SLOW:
+            # llama.cpp answers only between two batches, so a scrape must always be waiting.
             return 0
         due_in = self._next_request - now
         return due_in if 0 < due_in < self.poll else self.poll
@@ -109,13 +116,13 @@ class Verdict:
         self._slept()
         self._in_flight, self._says_asleep, self._next_request = False, True, now + self.poll
 
-    def answered(self, answer: Answer, now: float) -> None:
+    def answered(self, result: Result, now: float) -> None:
         self._in_flight = self._says_asleep = False
-        if answer.outcome == Outcome.TIMEOUT:
+        if result.outcome == Outcome.TIMEOUT:
             self._complaint = None
             return
         self._unanswered_since = None
-        if answer.outcome == Outcome.OK:
+        if result.outcome == Outcome.OK:
             self._has_worked, self._backoff, self._complaint = True, self.poll, None
             if self._vouches_for_replica():
                 self._lived(now)
@@ -123,19 +130,21 @@ class Verdict:
                 self._alive_at = None
             self._next_request = now + self.quiet
         else:
-            self._complain(self._complaint_of(answer), now)
+            self._complain(self._complaint_of(result), now)
 
     def state(self, now: float) -> ProbeState | None:
-        if self.look.page == Page.ROUTER:
+        if self.snapshot.status == ScrapeStatus.ROUTER:
             return None
-        if self.look.asleep or self._says_asleep:
+        if self.snapshot.asleep or self._says_asleep:
             return ProbeState.SLEEPING
         # A host that has gone refuses nothing, so the request hangs like one to a stalled engine.
-        if self.look.page == Page.DOWN and (self._shared_url or self._waited(now) >= self.poll):
+        if self.snapshot.status == ScrapeStatus.DOWN and (self._shared_url or self._waited(now) >= self.poll):
             return ProbeState.UNREACHABLE
         if self._waited(now) >= self.patience and not self.is_lively(now - self.patience):
             # A server may accept connections long before it reads them.
-            starting = self._alive_at is None and self.look.page == Page.SLOW and now < self._since + self._grace
+            starting = (
+                self._alive_at is None and self.snapshot.status == ScrapeStatus.SLOW and now < self._since + self._grace
+            )
             return ProbeState.LOADING if starting else ProbeState.STALLED
         if self._complaint and not self.is_lively(now):
             return self._complaint
@@ -152,7 +161,9 @@ class Verdict:
 
     def _vouches_for_replica(self) -> bool:
         """Through a shared URL another replica may have answered, which is no proof for one that holds requests."""
-        return not self._shared_url or (self.look.page == Page.READ and not self.look.running + self.look.waiting)
+        return not self._shared_url or (
+            self.snapshot.status == ScrapeStatus.READ and not self.snapshot.running + self.snapshot.waiting
+        )
 
     def _lived(self, at: float) -> None:
         self._alive_at, self._says_asleep = max(at, self._alive_at or at), False
@@ -165,13 +176,13 @@ class Verdict:
     def _slept(self) -> None:
         self._alive_at = self._unanswered_since = self._complaint = None
 
-    def _complaint_of(self, answer: Answer) -> ProbeState:
-        no_server = answer.status in (502, 503, 504) and self.look.page == Page.GATEWAY
-        if answer.loading or (no_server and answer.status == 503):
+    def _complaint_of(self, result: Result) -> ProbeState:
+        no_server = result.status in (502, 503, 504) and self.snapshot.status == ScrapeStatus.GATEWAY
+        if result.loading or (no_server and result.status == 503):
             return ProbeState.LOADING
-        if answer.outcome == Outcome.UNREACHABLE or no_server:
+        if result.outcome == Outcome.UNREACHABLE or no_server:
             return ProbeState.UNREACHABLE
-        return ProbeState.FAILING if answer.outcome == Outcome.ERROR and self._has_worked else ProbeState.REJECTED
+        return ProbeState.FAILING if result.outcome == Outcome.ERROR and self._has_worked else ProbeState.REJECTED
 
     def _complain(self, complaint: ProbeState, now: float) -> None:
         if complaint in (ProbeState.UNREACHABLE, ProbeState.LOADING):

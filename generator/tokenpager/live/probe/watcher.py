@@ -1,47 +1,46 @@
-"""One replica's thread. Requests and the canary have their own, so neither can delay a look."""
+"""One replica's thread. Requests and the canary have their own, so neither can delay a scrape."""
 
 import logging
 import threading
 import time
 
-from tokenpager.live.probe.client import Api
-from tokenpager.live.probe.ledger import Ledger
-from tokenpager.live.probe.observer import CONTRACT_SECONDS, Observer
-from tokenpager.live.probe.replica import Probed, Replica
-from tokenpager.live.probe.schedule import CanarySchedule
-from tokenpager.live.probe.verdict import POLL_SECONDS, Answer, Outcome, Verdict
+from tokenpager.live.probe.canary import CanarySchedule
+from tokenpager.live.probe.requests import ReplicaClient, RequestCounts
+from tokenpager.live.probe.scraper import CONTRACT_SECONDS, Scraper
+from tokenpager.live.probe.target import ProbeTarget, Replica
+from tokenpager.live.probe.verdict import POLL_SECONDS, Outcome, Result, Verdict
 from tokenpager.names import ProbeState
 
-# Longer than the timeouts of one look put together.
+# Longer than the timeouts of one scrape put together.
 STALE_SECONDS = 30
-# Looks start in turn. Short of CPU, watchers then queue here instead of crowding /metrics off the interpreter.
+# Scrapes start in turn. Short of CPU, watchers then queue here instead of crowding /metrics off the interpreter.
 _TURNSTILE = threading.Semaphore(2)
 
 log = logging.getLogger(__name__)
 
 
 class Watcher:
-    def __init__(self, probed: Probed, replica: Replica, canary_turns: threading.Semaphore) -> None:
+    def __init__(self, probed: ProbeTarget, replica: Replica, canary_turns: threading.Semaphore) -> None:
         self.probed, self.replica = probed, replica
         self.name = f"{probed.target.name} {' '.join(filter(None, replica.key))}"
-        self._api = Api(probed, replica)
-        self.observer = Observer(probed, replica, self._api)
-        self.ledger = Ledger(probed.target)
+        self._client = ReplicaClient(probed, replica)
+        self.scraper = Scraper(probed, replica, self._client)
+        self.counts = RequestCounts(probed.target)
         self.canary: CanarySchedule | None = None
         if probed.entry.canary:
-            self.canary = CanarySchedule(probed, self.name, self._api, self.ledger, canary_turns, self._is_serving)
-        self.last_answer: Answer | None = None
-        self._looked_at = time.monotonic()
+            self.canary = CanarySchedule(probed, self.name, self._client, self.counts, canary_turns, self._is_serving)
+        self.last_result: Result | None = None
+        self._scraped_at = time.monotonic()
         settings, grace = probed.settings, probed.target.startup_grace
-        self._verdict = Verdict(self._looked_at, settings.quiet, settings.patience, grace, probed.shares_url)
+        self._verdict = Verdict(self._scraped_at, settings.quiet, settings.patience, grace, probed.shares_url)
         self._lock = threading.Lock()
         self._wake, self._stopped = threading.Event(), threading.Event()
         self._logged: tuple[ProbeState, bool] | None = None
 
     def start(self, place: float) -> None:
-        """`place`, from 0 to 1, spreads out a large fleet's looks, and its far costlier contract checks."""
+        """`place`, from 0 to 1, spreads out a large fleet's scrapes, and its far costlier contract checks."""
         delay = place * 2 * POLL_SECONDS
-        self.observer.contract_due = time.monotonic() + place * CONTRACT_SECONDS
+        self.scraper.contract_due = time.monotonic() + place * CONTRACT_SECONDS
         threading.Thread(target=self._run, args=(delay,), name=self.name, daemon=True).start()
 
     def stop(self) -> None:
@@ -49,10 +48,10 @@ class Watcher:
         self._wake.set()
 
     def is_stale(self) -> bool:
-        return time.monotonic() > self._looked_at + STALE_SECONDS
+        return time.monotonic() > self._scraped_at + STALE_SECONDS
 
     def state(self) -> ProbeState | None:
-        """Worked out when asked, so a stall shows on time even while a look hangs."""
+        """Worked out when asked, so a stall shows on time even while a scrape hangs."""
         with self._lock:
             return None if self.is_stale() else self._verdict.state(time.monotonic())
 
@@ -67,22 +66,22 @@ class Watcher:
                 pause = self._step()
             except Exception:
                 # If this repeats, the verdict is withdrawn as stale, and ProbeDown says so.
-                log.exception("%s: a look failed", self.name)
+                log.exception("%s: a scrape failed", self.name)
                 pause = self._verdict.poll
             self._wake.wait(pause)
 
     def _step(self) -> float:
         with _TURNSTILE:
             time.sleep(0.002)
-        look = self.observer.look()
+        snapshot = self.scraper.scrape()
         with self._lock:
-            now = self._looked_at = time.monotonic()
-            self._verdict.saw(look, now)
+            now = self._scraped_at = time.monotonic()
+            self._verdict.saw(snapshot, now)
             if asks := self._verdict.wants_request(now) and not self._stopped.is_set():
                 threading.Thread(target=self._ask, daemon=True).start()
                 self._verdict.asked(now)
-            has_room = self._verdict.is_lively(now) and not asks and not look.waiting
-            pause = self._verdict.seconds_to_next_look(now)
+            has_room = self._verdict.is_lively(now) and not asks and not snapshot.waiting
+            pause = self._verdict.seconds_to_next_scrape(now)
         state = self.state()
         self._log(state)
         if self.canary and state in (ProbeState.UNREACHABLE, ProbeState.LOADING):
@@ -93,24 +92,24 @@ class Watcher:
 
     def _ask(self) -> None:
         try:
-            answer = None if self._api.is_asleep() else self._api.ask(self._verdict.patience)
+            result = None if self._client.is_asleep() else self._client.ask(self._verdict.patience)
         except Exception:
             log.exception("%s: a request failed inside the probe", self.name)
-            answer = Answer(Outcome.REJECTED, 0, detail="a fault in the probe itself")
+            result = Result(Outcome.REJECTED, 0, detail="a fault in the probe itself")
         else:
-            if answer:
-                self.ledger.count(answer, one_token=True)
+            if result:
+                self.counts.count(result, one_token=True)
         with self._lock:
-            if answer:
-                self.last_answer = answer
-                self._verdict.answered(answer, time.monotonic())
+            if result:
+                self.last_result = result
+                self._verdict.answered(result, time.monotonic())
             else:
                 self._verdict.found_asleep(time.monotonic())
         self._wake.set()
 
     def _log(self, state: ProbeState | None) -> None:
-        if state and (state, bool(self.observer.problem)) != self._logged:
-            self._logged = state, bool(self.observer.problem)
+        if state and (state, bool(self.scraper.problem)) != self._logged:
+            self._logged = state, bool(self.scraper.problem)
             is_fine = state in (ProbeState.SERVING, ProbeState.SLEEPING)
-            why = (self.last_answer.detail if self.last_answer and not is_fine else "") or self.observer.problem
+            why = (self.last_result.detail if self.last_result and not is_fine else "") or self.scraper.problem
             log.log(logging.INFO if is_fine else logging.WARNING, "%s: %s%s", self.name, state, why and f" ({why})")

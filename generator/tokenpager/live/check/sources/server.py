@@ -1,7 +1,6 @@
 """Observing a running server at its URL."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
@@ -9,6 +8,7 @@ from urllib.parse import parse_qs, urlsplit
 from tokenpager import units
 from tokenpager.clients.access import scrape_access
 from tokenpager.clients.http import Access, Http, redacted
+from tokenpager.clients.openai import OpenAI
 from tokenpager.errors import TimedOut, UserError
 from tokenpager.live.check.contract import metrics_off
 from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, detect_engines, fetch_scrape
@@ -65,7 +65,7 @@ def observe_server(address: Address, engines: Sequence[Engine], expected: Engine
         except NoMetrics as error:
             if not error.switched_off:
                 raise
-            owners = {owner for _, owner in served_models(http)}
+            owners = {model.engine for model in OpenAI(http).models()}
             suspects = [expected] if expected else [engine for engine in engines if engine.name in owners]
             finding = metrics_off(f"the metrics route answers HTTP {error.status}", suspects or engines)
             return Observation(address.url, None, findings=(finding,))
@@ -88,14 +88,6 @@ def ask_version(http: Http, engine: Engine) -> str | None:
         if isinstance(body, dict) and isinstance(body.get(key), str):
             return str(body[key])[:100]
     return None
-
-
-def served_models(http: Http) -> list[tuple[str, str]]:
-    """Each model's name and owner, which is the engine on most servers. Empty when the server does not tell."""
-    with suppress(UserError, KeyError, TypeError, AttributeError):
-        listed = http.request("GET", "/v1/models", max_bytes=2**22).json()["data"]
-        return [(str(model["id"]), str(model.get("owned_by"))) for model in listed]
-    return []
 
 
 def _find_metrics(

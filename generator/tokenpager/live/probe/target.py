@@ -1,12 +1,14 @@
 """What the probe watches: targets with their settings, and their replicas."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from tokenpager import names
+from tokenpager.clients.access import scrape_access
+from tokenpager.clients.http import Access, bearer, read_secret
 from tokenpager.model import Target
 from tokenpager.plan import Plan, replica_name
 from tokenpager.spec.targets import TargetProbe, TargetSpec
@@ -26,7 +28,7 @@ class Replica:
 
 
 @dataclass(frozen=True)
-class Probed:
+class ProbeTarget:
     """A target, with everything that the spec says about reaching it."""
 
     target: Target
@@ -69,6 +71,15 @@ class Probed:
         parts = urlsplit(replica.url)
         host = parts.netloc.rpartition(":")[0] if parts.port else parts.netloc
         return f"{parts.scheme}://{host}:{self.settings.port}"
+
+    def metrics_access(self) -> Access:
+        return scrape_access(self.entry, self.root)
+
+    def api_access(self) -> Access:
+        """The API key wins over the scrape's credentials, which are never sent to another address."""
+        access, key_file = self.metrics_access(), self.entry.api_key_file
+        inherited = {} if self.settings.url or self.settings.port else access.headers
+        return replace(access, headers={**inherited, **bearer(key_file and read_secret(self.root / key_file))})
 
     def labels(self, replica: Replica) -> dict[str, str]:
         return {**dict(replica.group), names.TARGET: self.target.name, names.PROBE_REPLICA: replica.name}

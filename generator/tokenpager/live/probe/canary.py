@@ -7,10 +7,9 @@ from collections.abc import Callable
 
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live import canary
-from tokenpager.live.probe.client import Api, api_access, modified, outcome_of
-from tokenpager.live.probe.ledger import Ledger
-from tokenpager.live.probe.replica import Probed
-from tokenpager.live.probe.verdict import Answer, Outcome
+from tokenpager.live.probe.requests import ReplicaClient, RequestCounts, modified, outcome_of
+from tokenpager.live.probe.target import ProbeTarget
+from tokenpager.live.probe.verdict import Outcome, Result
 
 RETRY_SECONDS = 600
 _TIMEOUT = 60
@@ -23,16 +22,16 @@ class CanarySchedule:
 
     def __init__(
         self,
-        probed: Probed,
+        probed: ProbeTarget,
         name: str,
-        api: Api,
-        ledger: Ledger,
+        client: ReplicaClient,
+        counts: RequestCounts,
         turns: threading.Semaphore,
         is_fit: Callable[[], bool],
     ) -> None:
         assert probed.entry.canary
         self._probed, self._settings, self._name = probed, probed.entry.canary, name
-        self._api, self._ledger, self._turns, self._is_fit = api, ledger, turns, is_fit
+        self._client, self._counts, self._turns, self._is_fit = client, counts, turns, is_fit
         self._path = probed.root / self._settings.baseline
         self._due = 0.0
         self._compared_with: int | None = None
@@ -63,15 +62,16 @@ class CanarySchedule:
 
     def _compare(self) -> None:
         baseline = canary.load(self._path)
-        if self._api.is_asleep():
+        if self._client.is_asleep():
             raise Unreachable("the engine is asleep")
         now = canary.record(
-            self._api.http.base_url,
-            api_access(self._probed),
+            self._client.openai.http.base_url,
+            self._probed.api_access(),
             suite=baseline.suite,
-            model=self._api.model(),
+            model=self._client.model(),
             timeout=_TIMEOUT,
             on_request=self._sent,
+            catalogue=self._probed.plan.catalogue,
         )
         verdict = canary.compare(baseline, now)
         self.cause, self.last_success = verdict.cause if verdict.drift else None, time.time()
@@ -82,6 +82,6 @@ class CanarySchedule:
         if request.generates:
             no_answer = Outcome.TIMEOUT if request.seconds >= _TIMEOUT else Outcome.UNREACHABLE
             outcome = no_answer if request.status is None else outcome_of(request.status)
-            self._ledger.count(Answer(outcome, request.seconds, request.status), one_token=False)
+            self._counts.count(Result(outcome, request.seconds, request.status), one_token=False)
         if not self._is_fit():
             raise Unreachable("the replica stopped serving")

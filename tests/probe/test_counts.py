@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.specs import plan_of
-from tokenpager.live.probe.ledger import Ledger
-from tokenpager.live.probe.verdict import Answer, Outcome
+from tokenpager.live.probe.requests import RequestCounts
+from tokenpager.live.probe.verdict import Outcome, Result
 
 SLOS = {
     "first": {"signal": "time_to_first_token", "under": "1s"},
@@ -17,10 +17,12 @@ SIZES = {
 
 def counted(answer, slos=SLOS, engine="vllm", one_token=True):
     slos = {name: {**slo, "objective": "99%"} for name, slo in slos.items()}
-    ledger = Ledger(plan_of({"targets": {"chat": {"engine": engine, "urls": ["host"]}}, "slos": slos}).targets[0])
-    ledger.count(answer, one_token=one_token)
-    assert {outcome: n for outcome, n in ledger.outcomes.items() if n} == {answer.outcome: 1}
-    return dict(key for key, count in ledger.slo_results.items() if count)
+    counts = RequestCounts(
+        plan_of({"targets": {"chat": {"engine": engine, "urls": ["host"]}}, "slos": slos}).targets[0]
+    )
+    counts.count(answer, one_token=one_token)
+    assert {outcome: n for outcome, n in counts.outcomes.items() if n} == {answer.outcome: 1}
+    return dict(key for key, count in counts.slo_results.items() if count)
 
 
 @pytest.mark.parametrize(
@@ -35,14 +37,14 @@ def counted(answer, slos=SLOS, engine="vllm", one_token=True):
     ],
 )
 def test_a_request_counts_in_the_slos_whose_signal_observed_it(outcome, seconds, expected):
-    assert counted(Answer(outcome, seconds)) == expected
+    assert counted(Result(outcome, seconds)) == expected
 
 
 def test_a_timeout_is_bad_on_an_engine_that_may_observe_aborted_requests():
-    assert counted(Answer(Outcome.TIMEOUT, 30), engine="sglang")["first"] == "bad"
+    assert counted(Result(Outcome.TIMEOUT, 30), engine="sglang")["first"] == "bad"
 
 
 def test_sizes_are_good_only_when_known():
-    assert counted(Answer(Outcome.OK, 99, prompt_tokens=5), SIZES) == {"prompt": "good", "output": "good"}
-    assert counted(Answer(Outcome.OK, 0, prompt_tokens=6), SIZES) == {"prompt": "bad", "output": "good"}
-    assert counted(Answer(Outcome.OK, 0), SIZES, one_token=False) == {"prompt": "bad", "output": "bad"}
+    assert counted(Result(Outcome.OK, 99, prompt_tokens=5), SIZES) == {"prompt": "good", "output": "good"}
+    assert counted(Result(Outcome.OK, 0, prompt_tokens=6), SIZES) == {"prompt": "bad", "output": "good"}
+    assert counted(Result(Outcome.OK, 0), SIZES, one_token=False) == {"prompt": "bad", "output": "bad"}
