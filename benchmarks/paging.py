@@ -17,7 +17,7 @@ from benchmarks.paging_cases import FAULT_SECONDS, FAULTS, FOUR_TIMES_SOONER, HE
 from tests.support.promtool import Firing, firings, groups_for
 from tests.support.simulator import scraped
 from tests.support.specs import plan_of
-from tokenpager.model import Alert
+from tokenpager.model import AlertingRule
 
 BASELINE = "WorkbookBurn"
 CLEAR_WITHIN = 120
@@ -72,7 +72,7 @@ def pages(
         for index, address in enumerate(addresses):
             job = "fleet" if len(addresses) > 1 else "single"
             series += scraped(address.servers, times, address.listed, job=job, run=run, instance=f"host{index}")
-    groups = groups_for(plan, lambda rule: isinstance(rule, Alert) and rule.urgency == "page")
+    groups = groups_for(plan, lambda rule: isinstance(rule, AlertingRule) and rule.severity == "page")
     fired, _ = firings([*groups, workbook_group()], series, interval, seconds)
     assert all("run" in firing.labels for firing in fired), fired
     return {run: [firing for firing in fired if firing.labels["run"] == run] for run in fleets}

@@ -43,7 +43,7 @@ def importable():
                 yield from (f"{path}.{name}({parameter})" for parameter in inspect.signature(value).parameters)
 
 exported = [name for name in vars(names).values() if isinstance(name, str) and name.startswith("tokenpager_")]
-print(json.dumps([*command_line(main, "tokenpager"), *importable(), *exported, *names.AlertName]))
+print(json.dumps([*command_line(main, "tokenpager"), *importable(), *exported]))
 """
 
 
@@ -69,6 +69,7 @@ def emitted_names(folder):
     return {
         *re.findall(r"- ((?:alert|record): .*)", rules),
         *(f"{path}: {data['uid']}" for path, data in boards.items()),
+        *(path.name for path in folder.glob("alerts/runbooks/*.md")),
     }
 
 
@@ -76,7 +77,7 @@ def test_verbs_flags_functions_and_exported_metrics_stay(released):
     then, now = (
         set(json.loads(subprocess.check_output([sys.executable, "-c", SURFACE], env=env))) for env in (released, None)
     )
-    assert {"tokenpager canary compare --json", "output.write(root)", "tokenpager_probe_state", "EngineStalled"} <= then
+    assert {"tokenpager canary compare --json", "output.write(root)", "tokenpager_probe_state"} <= then
     assert then - now == set()
 
 

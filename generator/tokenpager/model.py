@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 Kind = Literal["engine", "gateway", "gpu"]
 SignalType = Literal["counter", "gauge", "histogram"]
-Urgency = Literal["page", "ticket", "none"]
+Severity = Literal["page", "ticket", "none"]
 Layout = tuple[Decimal, ...]
 
 
@@ -183,32 +183,32 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Recording:
+class RecordingRule:
     name: str
     expr: Expr
     labels: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
-class Alert:
+class AlertingRule:
     """`summary` and `value` are Prometheus templates; `labels` are plain text."""
 
-    name: names.AlertName
-    urgency: Urgency
+    name: str
+    severity: Severity
     expr: Expr
-    hold: int  # seconds, the rule's `for`
+    for_: int  # seconds
     summary: str
     value: str
     board: str
     labels: Mapping[str, str] = field(default_factory=dict)
-    linger: int = 0  # seconds, the rule's `keep_firing_for`
+    keep_firing_for: int = 0  # seconds
 
 
 @dataclass(frozen=True)
 class RuleGroup:
     name: str
     interval: int
-    rules: tuple[Recording | Alert, ...]
+    rules: tuple[RecordingRule | AlertingRule, ...]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,8 @@
 """Every name that tokenpager emits. They are API: add to them, never rename."""
 
 from enum import StrEnum
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 
 # Labels. The model, replica and grouping labels are the spec's to name.
 TARGET = "target"
@@ -17,6 +19,7 @@ RESERVED_LABELS = frozenset({TARGET, SLO, SIGNAL, WINDOW, QUANTILE, BOUND, PART,
 # One GPU, by dcgm-exporter's names. Other exporters' catalogue files say what they call these.
 GPU_LABELS = ("Hostname", "gpu", "UUID", "modelName")
 
+WATCHDOG = "Watchdog"
 # Tells our Watchdog from kube-prometheus's.
 WATCHDOG_LABEL = ("source", "tokenpager")
 
@@ -124,57 +127,7 @@ class ProbeState(StrEnum):
     REJECTED = "rejected"  # the server refuses the probe's request, which says nothing about users' requests
 
 
-class AlertName(StrEnum):
-    TARGET_VANISHED = "TargetVanished"
-    REPLICAS_BELOW_MINIMUM = "ReplicasBelowMinimum"
-    MODEL_VANISHED = "ModelVanished"
-    ENGINE_STALLED = "EngineStalled"
-    REQUESTS_FAILING = "RequestsFailing"
-    BACKLOG_STUCK = "BacklogStuck"
-    CLIENTS_GIVING_UP = "ClientsGivingUp"
-    SLO_BURN_SEVERE = "SloBurnSevere"
-    ERROR_RATE_HIGH = "ErrorRateHigh"
-    SLO_BURN_FAST = "SloBurnFast"
-    SLO_BURN_SLOW = "SloBurnSlow"
-    REPLICA_DOWN = "ReplicaDown"
-    KV_CACHE_FULL = "KvCacheFull"
-    PREEMPTIONS_HIGH = "PreemptionsHigh"
-    KV_TRANSFER_FAILING = "KvTransferFailing"
-    GPU_HARDWARE_FAULT = "GpuHardwareFault"
-    GPU_APPLICATION_FAULT = "GpuApplicationFault"
-    GPU_OVERHEATING = "GpuOverheating"
-    GPU_METRICS_MISSING = "GpuMetricsMissing"
-    METRICS_MISSING = "MetricsMissing"
-    SIGNAL_MISSING = "SignalMissing"
-    SLO_NOT_COMPUTABLE = "SloNotComputable"
-    MODEL_NAME_CHANGED = "ModelNameChanged"
-    CONTRACT_BROKEN = "ContractBroken"
-    PROBE_DOWN = "ProbeDown"
-    PROBE_REJECTED = "ProbeRejected"
-    ANSWERS_CHANGED = "AnswersChanged"
-    CANARY_NOT_RUNNING = "CanaryNotRunning"
-    RULES_FAILING = "RulesFailing"
-    NOTIFICATIONS_FAILING = "NotificationsFailing"
-    WATCHDOG = "Watchdog"
-
-
-# One outage is one page: each page holds back the ones after it, for the same target.
-# A tier's pages share one incident, so that an acknowledged one cannot swallow a page of a graver tier.
-DOWN_PAGES = (
-    AlertName.TARGET_VANISHED,
-    AlertName.REPLICAS_BELOW_MINIMUM,
-    AlertName.MODEL_VANISHED,
-    AlertName.ENGINE_STALLED,
-    AlertName.REQUESTS_FAILING,
-)
-DEGRADED_PAGES = (
-    AlertName.BACKLOG_STUCK,
-    AlertName.CLIENTS_GIVING_UP,
-    AlertName.SLO_BURN_SEVERE,
-)
-SLOW_BURN_PAGES = (AlertName.ERROR_RATE_HIGH, AlertName.SLO_BURN_FAST)
-PAGE_TIERS = (DOWN_PAGES, DEGRADED_PAGES, SLOW_BURN_PAGES)
-TARGET_WIDE_PAGES = (AlertName.TARGET_VANISHED, AlertName.REPLICAS_BELOW_MINIMUM)
-# These hold back later ones for the same model only.
-MODEL_PAGES = tuple(page for tier in PAGE_TIERS for page in tier if page not in TARGET_WIDE_PAGES)
-ALERTS_WITH_THRESHOLD = (AlertName.ERROR_RATE_HIGH, AlertName.KV_CACHE_FULL)
+def runbooks() -> dict[str, Traversable]:
+    """By the name of each alert."""
+    folder = files("tokenpager") / "monitors" / "alerts"
+    return {file.name.removesuffix(".md"): file for file in folder.iterdir() if file.name.endswith(".md")}

@@ -257,6 +257,11 @@ def any_of(vectors: Iterable[Expr]) -> Expr:
     return reduce(Expr.or_, vectors)
 
 
+def rise(counter: Selector, *narrowed: Matcher) -> Expr:
+    """Its increase, if it rose. VictoriaMetrics's `increase` alone takes a new series' first value for a rise."""
+    return call("increase", counter.where(*narrowed)).and_(call("rate", counter).above(0))
+
+
 def label_replace(vector: Expr, label: str, replacement: str, source: str, regex: str) -> Call:
     """`replacement` is a template of ours, such as `$1`; users' text goes through `set_label`."""
     texts = (quote(label), f'"{replacement}"', quote(source), quote(regex))

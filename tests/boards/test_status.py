@@ -58,7 +58,7 @@ def words():
     series.append(
         ({"__name__": "up", "job": f"t{list(CASES).index('No metrics')}", "instance": "r0"}, [1] * len(TIMES))
     )
-    alerts = (names.AlertName.SLO_BURN_SEVERE, names.AlertName.MODEL_NAME_CHANGED)
+    alerts = ("SloBurnSevere", "ModelNameChanged")
     groups = promtool.groups_for(plan_of({"targets": targets}), lambda rule: rule.name in (names.MODEL_STATUS, *alerts))
     query = f"max by (target, model_name) ({names.MODEL_STATUS})"
     (found,), _ = promtool.evaluate(groups, series, 15, [(query, SECONDS)])

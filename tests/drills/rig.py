@@ -15,7 +15,7 @@ from tokenpager.clients.http import Http
 from tokenpager.errors import UserError
 from tokenpager.live.demo.engine import SERVED_NAME
 from tokenpager.live.demo.traffic import traffic
-from tokenpager.names import AlertName
+from tokenpager.monitors.alerts import ALERTS
 
 PROBED, UNPROBED = STACKS = ("with the probe", "rules alone")
 RESULTS = Path(os.environ.get("TOKENPAGER_DRILLS") or ROOT / ".tokenpager/drills")
@@ -83,9 +83,7 @@ class Rig:
 
     def expect_resolved(self, drill, since, within=120):
         """Under any name: the alert that ends last may be one that the first had held back."""
-        for stack, found in self._await(
-            since, within + DELIVERY_SECONDS, "page", "resolved", AlertName, STACKS
-        ).items():
+        for stack, found in self._await(since, within + DELIVERY_SECONDS, "page", "resolved", ALERTS, STACKS).items():
             if not found:
                 self.fault(f"{drill}, {stack}: the page did not resolve")
                 continue

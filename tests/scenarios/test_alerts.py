@@ -8,8 +8,8 @@ from tests.scenarios.series import INTERVAL, vllm
 from tests.support.promtool import firings, groups_for, run_test
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, ROOT
-from tokenpager.model import Alert
-from tokenpager.names import AlertName
+from tokenpager.model import AlertingRule
+from tokenpager.monitors.alerts import ALERTS
 
 MINUTES = 17
 each_prometheus = pytest.mark.parametrize("major", PROMETHEUS_MAJORS)
@@ -65,16 +65,18 @@ def test_every_page_names_its_model(major):
 @each_prometheus
 @pytest.mark.parametrize(("spec", "minutes", "case"), ALONE, ids=[case.name for *_, case in ALONE])
 def test_scenario_alone(spec, minutes, case, major):
-    groups = groups_for(plan_of(spec), lambda rule: isinstance(rule, Alert) and rule.name in (*case.fires, *case.near))
+    groups = groups_for(
+        plan_of(spec), lambda rule: isinstance(rule, AlertingRule) and rule.name in (*case.fires, *case.near)
+    )
     assert_as_expected(case, fired_and_rendered(groups, sampled(case.series, minutes), minutes, major))
 
 
 def test_every_alert_has_both_kinds_of_scenario_and_a_runbook():
     cases = [*CASES, *(case for *_, case in ALONE)]
-    assert {name for case in cases for name in case.fires} == set(AlertName)
-    assert {name for case in cases for name in case.near} == set(AlertName) - {"Watchdog"}
-    runbooks = {file.stem: file.read_text() for file in (ROOT / "generator/tokenpager/monitors/runbooks").iterdir()}
-    assert set(runbooks) == set(AlertName)
+    assert {name for case in cases for name in case.fires} == set(ALERTS)
+    assert {name for case in cases for name in case.near} == set(ALERTS) - {"Watchdog"}
+    runbooks = {file.stem: file.read_text() for file in (ROOT / "generator/tokenpager/monitors/alerts").glob("*.md")}
+    assert set(runbooks) == set(ALERTS)
     for name, text in runbooks.items():
         assert re.findall(r"(?m)^#+ (.*)", text) == [name, "Meaning", "Impact", "Diagnosis", "Mitigation"]
         assert f"`{name}`" in (ROOT / "docs/alerts.md").read_text()

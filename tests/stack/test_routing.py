@@ -10,7 +10,7 @@ from tests.stack.programs import alert, laid_out, post, running_alertmanager
 from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, monitoring_tool, wait_until
-from tokenpager.names import MODEL_PAGES, TARGET_WIDE_PAGES
+from tokenpager.monitors.alerts import ALERTS, outage_pages
 from tokenpager.render.layout import ALERTMANAGER_CONFIG
 from tokenpager.render.services import notices
 
@@ -78,9 +78,9 @@ def router(request, tmp_path_factory):
 
 
 def test_the_first_page_in_the_order_holds_back_all_later_ones(router):
-    order = (*TARGET_WIDE_PAGES, *MODEL_PAGES)
+    order = outage_pages()
     for first in range(len(order)):
-        pages = [page(name, **({"model_name": ""} if name in TARGET_WIDE_PAGES else {})) for name in order[first:]]
+        pages = [page(name, **({"model_name": ""} if ALERTS[name].whole_target else {})) for name in order[first:]]
         assert router.audible(*pages) == [0], order[first]
 
 

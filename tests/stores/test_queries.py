@@ -13,7 +13,7 @@ from tests.stores.victoria import victoria_metrics
 from tests.support.panels import SETS, Viewer, panels_of
 from tests.support.prometheus import running_prometheus, scraped_series, with_staleness
 from tests.support.specs import plan_of
-from tokenpager.model import Alert
+from tokenpager.model import AlertingRule
 from tokenpager.monitors import rule_files
 
 START = int(time.time() - 3600) // 60 * 60
@@ -57,7 +57,7 @@ def test_every_rule_gives_the_same_series_in_every_alert_scenario(tmp_path):
             expected, actual = (by_labels(server.query(rule.expr, end)) for server in servers)
             if worst_difference(expected, actual) > TOLERANCE:
                 different[rule.name] = expected.items() ^ actual.items()
-            if isinstance(rule, Alert) and actual:
+            if isinstance(rule, AlertingRule) and actual:
                 alerts.add(rule.name)
     assert different == {}
     assert len(alerts) >= 20

@@ -16,7 +16,7 @@ from tokenpager.cli import main
 from tokenpager.clients.http import Access, bearer
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable
-from tokenpager.monitors import pipeline
+from tokenpager.monitors.alerts import pipeline
 
 # docs/stores.md states these.
 MOST_DELAY_SECONDS = 105
@@ -65,7 +65,7 @@ def test_rules_that_fail_in_vmalert_are_seen_if_they_are_ours(tmp_path):
     }
     groups = [{"name": name, "interval": "1s", "rules": [rule]} for name, rule in rules.items()]
     (tmp_path / "rules.yml").write_text(yaml.safe_dump({"groups": groups}))
-    (alert,) = (rule for rule in pipeline.group(plan_of(fleet.SPEC)).rules if rule.name == "RulesFailing")
+    (alert,) = pipeline.rules_failing.conditions(plan_of(fleet.SPEC))
     with victoria.victoria_metrics(tmp_path, ["-search.latencyOffset=1s"]) as store:
         flags = [f"-{use}.url={store.base_url}" for use in ("datasource", "remoteWrite")]
         own_metrics = [f"-pushmetrics.url={store.base_url}/api/v1/import/prometheus", "-pushmetrics.interval=1s"]

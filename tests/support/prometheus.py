@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.tools import free_port, monitoring_tool, wait_until
 from tokenpager.clients.prometheus import Prometheus
-from tokenpager.model import Recording
+from tokenpager.model import RecordingRule
 from tokenpager.monitors import rule_files
 
 STALE = object()  # as a value: the series ends here, as after a failed scrape
@@ -104,7 +104,7 @@ class LoadedPrometheus(Prometheus):
         start, end = int(start), int(end)
         times = range(start, end + 1, step)
         groups = [group for groups in rule_files(plan).values() for group in groups]
-        for rule in (rule for group in groups for rule in group.rules if isinstance(rule, Recording)):
+        for rule in (rule for group in groups for rule in group.rules if isinstance(rule, RecordingRule)):
             if only is None or rule.name in only:
                 self.load(
                     ({**found.labels, **rule.labels, "__name__": rule.name}, with_staleness(found.points, times))

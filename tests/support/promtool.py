@@ -9,7 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tests.support.tools import monitoring_tool
-from tokenpager.model import Alert
+from tokenpager.model import AlertingRule
 from tokenpager.monitors import rule_files
 from tokenpager.promql import Selector
 from tokenpager.render.rules import group_data
@@ -27,7 +27,7 @@ class Firing:
         return self.labels["alertname"]
 
 
-def groups_for(plan, wanted=lambda rule: isinstance(rule, Alert)):
+def groups_for(plan, wanted=lambda rule: isinstance(rule, AlertingRule)):
     """The generated rule groups, cut down to the wanted rules and all that they read."""
     groups = [group for groups in rule_files(plan).values() for group in groups]
     left = {id(rule): rule for group in groups for rule in group.rules}

@@ -9,6 +9,7 @@ import click
 from tokenpager import bundle, output
 from tokenpager.cli.alert_changes import alert_changes
 from tokenpager.cli.options import spec_option
+from tokenpager.monitors.alerts import left_out
 from tokenpager.plan import Plan, load_plan
 from tokenpager.render import kubernetes
 from tokenpager.render.alertmanager import version_notice
@@ -51,7 +52,7 @@ def _show_progress(targets: int, done: int) -> None:
 def _notes(plan: Plan) -> list[str]:
     """Someone who deploys to Kubernetes does not run the bundle's own stack."""
     stack = kubernetes.notes(plan) if plan.spec.kubernetes else [*notices(plan), version_notice(plan)]
-    return [note for note in (*plan.notes, *stack) if note]
+    return [note for note in (*plan.notes, *left_out(plan), *stack) if note]
 
 
 def _report_drift(changes: output.Changes, files: dict[str, str]) -> None:

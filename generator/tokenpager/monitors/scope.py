@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from tokenpager import names
-from tokenpager.model import Recording, Source, Target
-from tokenpager.monitors.sources import raw
+from tokenpager.model import RecordingRule, Target
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Matcher, Selector, by, copy_label, equals, one_of, select
+from tokenpager.signals.query import Reader
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,10 @@ class Scope:
     def copy(self, signal: str, suffix: str = "") -> Selector:
         return self.own(names.copy(self.plan.catalogue.signals[signal].stem(suffix)))
 
-    def raw(self, source: Source, suffix: str = "") -> Selector:
-        return raw(source, suffix, self.target.matchers, self.model_label)
+    @cached_property
+    def reader(self) -> Reader:
+        signals, exporting = self.plan.catalogue.signals, self.own(names.REPLICA_EXPORTING)
+        return Reader(self.target.engine, signals, self.model_label, self.host, self.target.matchers, exporting)
 
     def from_probe(self, series: Expr, *kept: str) -> Expr:
         """The probe's series under the user's replica label. Several probes may report the same replica."""
@@ -62,14 +65,13 @@ class Scope:
 
     def with_model(self, series: Expr) -> Expr:
         """Adds the model label of each series' replica, and drops those of anything that is not an engine."""
-        one_model = by("topk", self.host, 1, self.own(names.REPLICA_EXPORTING))
-        return (series * one_model).on(*self.host).group_left(self.model_label)
+        return self.reader.with_model(series)
 
     def having(self, signals: Iterable[str]) -> list[str]:
         return [signal for signal in signals if self.target.has(signal)]
 
-    def record(self, name: str, expr: Expr, **labels: str) -> Recording:
-        return Recording(name, expr, {names.TARGET: self.target.name, **labels})
+    def record(self, name: str, expr: Expr, **labels: str) -> RecordingRule:
+        return RecordingRule(name, expr, labels)
 
     def label(self, name: str) -> str:
         """A label's value in an alert's text."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from tokenpager.model import Source
-from tokenpager.promql import Expr, Matcher, Selector, call, equals, escape_regex, present, select_any
+from tokenpager.promql import Expr, Matcher, Selector, equals, escape_regex, present, select_any
 
 
 def regex_matchers(patterns: Mapping[str, str]) -> tuple[Matcher, ...]:
@@ -32,8 +32,3 @@ def within_range(values: Expr, source: Source) -> Expr:
 
 def scaled(values: Expr, source: Source) -> Expr:
     return values if source.scale == 1 else values * source.scale
-
-
-def rise(counter: Selector, *narrowed: Matcher) -> Expr:
-    """Its increase, if it rose. VictoriaMetrics's `increase` alone takes a new series' first value for a rise."""
-    return call("increase", counter.where(*narrowed)).and_(call("rate", counter).above(0))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from tokenpager import names
-from tokenpager.model import Recording, RuleGroup, Signal
+from tokenpager.model import RecordingRule, RuleGroup, Signal
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Matcher, any_of, by, call, equals, select, set_label
 
@@ -24,34 +24,34 @@ def groups(plan: Plan) -> tuple[RuleGroup, ...]:
     )
 
 
-def _values(plan: Plan, signal: Signal) -> Iterator[Recording]:
+def _values(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     kept = tuple(filter(None, [signal.breakdown]))
     for stem in (signal.stem(suffix) for suffix in signal.suffixes if suffix != "_bucket"):
         copy = select(names.copy(stem))
         operator = signal.combine if signal.type == "gauge" else "sum"
         values = copy if signal.type == "gauge" else call("rate", copy.over(plan.timing.rate_window))
-        yield Recording(names.per_replica(stem), by(operator, (*plan.labels.of_replica, *kept), values))
-        yield Recording(
+        yield RecordingRule(names.per_replica(stem), by(operator, (*plan.labels.of_replica, *kept), values))
+        yield RecordingRule(
             names.per_model(stem), by(operator, (*plan.labels.of_model, *kept), select(names.per_replica(stem)))
         )
 
 
-def _distribution(plan: Plan, signal: Signal) -> Iterator[Recording]:
+def _distribution(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     model, stem = plan.labels.of_model, signal.stem("_bucket")
     copy = select(names.copy(stem)).over(plan.timing.rate_window)
     # Adding unlike layouts gives wrong quantiles, so keep only the edges that every sample in the window has.
     samples = by("sum", (*model, "le"), call("count_over_time", copy))
     all_samples = by("sum", model, call("count_over_time", copy.where(_EVERYTHING)))
     shared = samples.at_least(all_samples).on(*model).group_left()
-    yield Recording(names.per_model(stem), by("sum", (*model, "le"), call("rate", copy)).and_(shared))
+    yield RecordingRule(names.per_model(stem), by("sum", (*model, "le"), call("rate", copy)).and_(shared))
 
     buckets = select(names.per_model(stem))
     total = by("max", model, buckets).above(0)
     finite = buckets.where(Matcher("le", "!=", "+Inf"))
     for edge, operator in (("first", "min"), ("last", "max")):
-        yield Recording(names.edge_shares(signal.name), by(operator, model, finite) / total, {"edge": edge})
+        yield RecordingRule(names.edge_shares(signal.name), by(operator, model, finite) / total, {"edge": edge})
     for quantile in QUANTILES:
-        yield Recording(names.quantiles(signal.name), _bounded(signal, quantile), {names.QUANTILE: str(quantile)})
+        yield RecordingRule(names.quantiles(signal.name), _bounded(signal, quantile), {names.QUANTILE: str(quantile)})
 
 
 def _bounded(signal: Signal, quantile: Decimal) -> Expr:
@@ -65,7 +65,7 @@ def _bounded(signal: Signal, quantile: Decimal) -> Expr:
     return marked.or_(estimate.at_least(0)).ignoring(names.BOUND)
 
 
-def _abandoned(plan: Plan) -> Iterator[Recording]:
+def _abandoned(plan: Plan) -> Iterator[RecordingRule]:
     ways: list[Expr] = []
     if any(target.has("aborts") for target in plan.targets):
         ways.append(select(names.per_replica("aborts_total")))
@@ -74,4 +74,4 @@ def _abandoned(plan: Plan) -> Iterator[Recording]:
         unfinished = select(names.per_replica("accepted_total")) - select(names.per_replica("request_n_count"))
         ways.append(call("clamp_min", unfinished, 0))
     if ways:
-        yield Recording(names.MODEL_ABANDONED, by("sum", plan.labels.of_model, any_of(ways)))
+        yield RecordingRule(names.MODEL_ABANDONED, by("sum", plan.labels.of_model, any_of(ways)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from decimal import Decimal
 from pathlib import Path
 
 from tokenpager import names
@@ -35,10 +34,6 @@ class Plan:
     def engines(self) -> tuple[Engine, ...]:
         """The engines that the targets use."""
         return tuple(self.catalogue.engines[name] for name in sorted({target.engine.name for target in self.targets}))
-
-    def threshold(self, alert: names.AlertName, default: Decimal) -> Decimal:
-        override = self.spec.alerts.get(alert)
-        return default if override is None or override.threshold is None else override.threshold
 
 
 def load_plan(path: Path) -> Plan:

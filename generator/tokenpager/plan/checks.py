@@ -68,13 +68,9 @@ def check_targets(file: SpecFile, catalogue: Catalogue) -> None:
 
 def check_alerts(file: SpecFile) -> None:
     spec, error = file.spec, file.document.error
-    known = [alert.value for alert in names.AlertName]
-    for name, override in spec.alerts.items():
-        if name not in known:
-            raise error(("alerts", name), f"{name}: unknown alert; {suggest(name, known)}")
-        if override.threshold is not None and name not in names.ALERTS_WITH_THRESHOLD:
-            having = " and ".join(names.ALERTS_WITH_THRESHOLD)
-            raise error(("alerts", name, "threshold"), f"threshold: only {having} have one; remove it")
+    known = names.runbooks()
+    for name in (name for name in spec.alerts if name not in known):
+        raise error(("alerts", name), f"{name}: unknown alert; {suggest(name, known)}")
     taken = {*names.RESERVED_LABELS, spec.labels.model, spec.labels.replica, *spec.labels.group_by}
     for label in sorted(taken & set(spec.alerting.labels)):
         raise error(("alerting", "labels", label), f"{label}: alerts already carry this label; choose another")

@@ -1,4 +1,4 @@
-"""Windows and holds, derived from the scrape interval."""
+"""Ranges and `for` durations, derived from the scrape interval."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,7 @@ class Timing:
         """A range that holds this many steps' worth of recorded rates."""
         return duration(steps * self.step - max(self.interval // 3, 1))
 
-    def hold(self, seconds: int, steps: int = 1) -> int:
+    def at_least(self, seconds: int, steps: int = 1) -> int:
         """A `for` duration that still covers several evaluations when scrapes are slow."""
         return max(seconds, steps * self.interval)
 

@@ -7,7 +7,8 @@ from importlib.resources import files
 from typing import Any
 
 from tokenpager import names
-from tokenpager.names import MODEL_PAGES, TARGET_WIDE_PAGES, AlertName
+from tokenpager.monitors.alerts import ALERTS, Outage, outage_pages
+from tokenpager.monitors.alerts.slos import slo_burn_fast, slo_burn_severe, slo_burn_slow
 from tokenpager.plan import Plan
 from tokenpager.promql import escape_regex
 from tokenpager.render.layout import ALERTMANAGER_CONFIG, Layout
@@ -17,10 +18,10 @@ from tokenpager.spec.receivers import AFTER_0_25, KINDS_IN_0_25
 TEMPLATES = "notifications.tmpl"
 TEST_ALERT = "TokenpagerTest"
 
-_OUTAGES = (*TARGET_WIDE_PAGES, *MODEL_PAGES)
-# What a target without its servers raises as well.
-_ECHOES = (AlertName.REPLICA_DOWN, AlertName.SLO_NOT_COMPUTABLE, AlertName.CANARY_NOT_RUNNING)
-_SLO_PAGES = (AlertName.SLO_BURN_SEVERE, AlertName.SLO_BURN_FAST)
+_OUTAGES = outage_pages()
+_TARGET_WIDE = [alert.name for alert in ALERTS.values() if alert.whole_target]
+_ECHOES = [alert.name for alert in ALERTS.values() if alert.follows_outage]
+_SLO_PAGES = (slo_burn_severe.name, slo_burn_fast.name)
 
 
 def _template(name: str) -> str:
@@ -106,7 +107,7 @@ def _route(plan: Plan) -> dict[str, Any]:
     ticket = {"receiver": "ticket", "matchers": [_is(names.SEVERITY, severity.ticket)], **tickets, "routes": [test]}
     watchdog = {
         "receiver": "watchdog",
-        "matchers": [_is("alertname", AlertName.WATCHDOG)],
+        "matchers": [_is("alertname", names.WATCHDOG)],
         "group_wait": "0s",
         "group_interval": "1m",
         # Just under group_interval, as Alertmanager repeats only at a tick after this much time.
@@ -118,15 +119,15 @@ def _route(plan: Plan) -> dict[str, Any]:
 def _outage_routes(plan: Plan) -> Iterator[dict[str, Any]]:
     """PagerDuty and Opsgenie keep one incident for each group, and a page that joins an open one rings nobody.
 
-    So a group holds one tier of pages, and one model where a target may have several.
+    So a group holds the pages of one kind of outage, and one model where a target may have several.
     """
     mixed = [
         name
         for name, entry in sorted(plan.spec.targets.items())
         if not entry.model and (entry.selector or len(entry.urls or ()) > 1)
     ]
-    for tier in names.PAGE_TIERS:
-        pages = _among("alertname", tier)
+    for kind in Outage:
+        pages = _among("alertname", outage_pages(kind))
         if mixed:
             yield {"matchers": [pages, _among(names.TARGET, mixed)], "group_by": list(plan.labels.of_model)}
         yield {"matchers": [pages], "group_by": list(plan.labels.of_target)}
@@ -139,14 +140,14 @@ def _inhibition(source: list[str], target: list[str], equal: Iterable[str]) -> d
 def _outage_inhibitions(plan: Plan) -> Iterator[dict[str, Any]]:
     page, ticket = (_is(names.SEVERITY, getattr(plan.spec.alerting.severity, name)) for name in ("page", "ticket"))
     for index, name in enumerate(_OUTAGES[:-1]):
-        same = plan.labels.of_target if name in TARGET_WIDE_PAGES else plan.labels.of_model
+        same = plan.labels.of_target if name in _TARGET_WIDE else plan.labels.of_model
         yield _inhibition([_is("alertname", name), page], [_among("alertname", _OUTAGES[index + 1 :]), page], same)
     yield _inhibition(
-        [_among("alertname", TARGET_WIDE_PAGES), page], [_among("alertname", _ECHOES), ticket], plan.labels.of_target
+        [_among("alertname", _TARGET_WIDE), page], [_among("alertname", _ECHOES), ticket], plan.labels.of_target
     )
     yield _inhibition(
         [_among("alertname", _SLO_PAGES), page],
-        [_is("alertname", AlertName.SLO_BURN_SLOW), ticket],
+        [_is("alertname", slo_burn_slow.name), ticket],
         (*plan.labels.of_model, names.SLO),
     )
 

@@ -91,11 +91,18 @@ class Reader:
 
     def gpus(self, name: str, labels: Labels, function: str = "", window: str = "") -> Expr:
         """By `labels`, which may be any of `names.GPU_LABELS`. A GPU that pods share is listed once for each."""
-        values = self.series(name, "", function, window)
+        values = self.gpu_renamed(self.series(name, "", function, window), labels)
+        return by("max", (*labels, *filter(None, [self.signals[name].breakdown])), values)
+
+    def gpu_renamed(self, values: Expr, labels: Labels) -> Expr:
         for label, before, own in resolve.gpu_renames(self.engine):
             if label in labels:
                 values = label_replace(values, label, f"{before}$1", own, "(.+)")
-        return by("max", (*labels, *filter(None, [self.signals[name].breakdown])), values)
+        return values
+
+    def with_model(self, values: Expr) -> Expr:
+        one_model = by("topk", self.host, 1, self.exporting or by("group", self.replica, self.present()))
+        return (values * one_model).on(*self.host).group_left(self.model_label)
 
     def _part(self, signal: Signal, aliases: Sequence[Source], suffix: str, function: str, window: str) -> Expr:
         source = aliases[0]
@@ -147,8 +154,7 @@ class Reader:
         if source.has_model:
             return values
         if self.exporting or self.engine.has_model:
-            one_model = by("topk", self.host, 1, self.exporting or by("group", self.replica, self.present()))
-            return (values * one_model).on(*self.host).group_left(self.model_label)
+            return self.with_model(values)
         return values if source.metric.startswith(self.engine.prefix) else values.and_(self.present()).on(*self.host)
 
 

@@ -82,7 +82,7 @@ def is_valid(source: Source, value: float) -> bool:
 def presence(engine: Engine, signals: Mapping[str, Signal], fewest: int = 2) -> list[tuple[Source, str]]:
     """The sources, each with its suffix, of which any shows that a replica is exporting its metrics."""
     found: list[list[tuple[Source, str]]] = []
-    for name in dict.fromkeys(("running", "prompt_tokens", "completions", *engine.sources)):
+    for name in dict.fromkeys(("running", "prompt_tokens", "completions", "gpu_temperature", *engine.sources)):
         own = [source for source in engine.sources.get(name, ()) if source.has_model == engine.has_model]
         if own:
             found.append([(source, signals[name].suffixes[-1]) for source in own])

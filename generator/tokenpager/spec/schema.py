@@ -93,7 +93,7 @@ class SloSpec(Section):
 
 class AlertOverride(Section):
     enabled: bool = True
-    hold: Seconds | None = Field(None, alias="for")
+    for_: Seconds | None = Field(None, alias="for")
     severity: Annotated[Literal["page", "ticket"], Choice] | None = None
     threshold: Percent | None = None
 

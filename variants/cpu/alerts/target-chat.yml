@@ -6,8 +6,7 @@ groups:
       - record: tokenpager:replica:exporting
         expr: |-
           group by (instance, model_name) (
-            {__name__=~"(ray_)?vllm[:_]num_requests_running", job="chat", model_name!=""}
-            or {__name__=~"(ray_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_)?vllm[:_]num_requests_running|(ray_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -506,7 +505,7 @@ groups:
       - record: tokenpager:responses_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+            {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
           or on (instance, model_name) max without () ({__name__=~"(ray_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""})
@@ -516,10 +515,12 @@ groups:
         expr: |-
           (
             sum by (instance) (
-              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate", status=~"2.."}
+              max without () (
+                {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)", status=~"2.."}
+              )
             )
             or group by (instance) (
-              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
@@ -529,10 +530,12 @@ groups:
         expr: |-
           (
             sum by (instance) (
-              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate", status=~"5.."}
+              max without () (
+                {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)", status=~"5.."}
+              )
             )
             or group by (instance) (
-              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
@@ -552,7 +555,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?http_request_duration_seconds_bucket", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"},
+                {__name__=~"(ray_)?http_request_duration_seconds_bucket", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -564,7 +567,7 @@ groups:
       - record: tokenpager:response_time_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?http_request_duration_seconds_sum", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+            {__name__=~"(ray_)?http_request_duration_seconds_sum", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
@@ -572,7 +575,7 @@ groups:
       - record: tokenpager:response_time_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?http_request_duration_seconds_count", job="chat", handler=~"/v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate"}
+            {__name__=~"(ray_)?http_request_duration_seconds_count", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
@@ -660,136 +663,6 @@ groups:
           - ignoring (le) tokenpager:response_time_bucket{target="chat", le="1.0"}
         labels:
           target: chat
-      - alert: TargetVanished
-        expr: |-
-          tokenpager:target:missing_replicas{target="chat"}
-          and on () tokenpager:target:replicas{target="chat"} == 0
-          unless on () up{job="chat"}
-        for: 45s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: Prometheus has no server to scrape for chat
-          value: 0 replicas found, 1 required
-          runbook_url: http://localhost:9090/user/TargetVanished.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ReplicasBelowMinimum
-        expr: tokenpager:target:missing_replicas{target="chat"}
-        for: 45s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: chat has too few replicas
-          value: '{{ $value }} missing of the 1 required'
-          runbook_url: http://localhost:9090/user/ReplicasBelowMinimum.md
-          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ModelVanished
-        expr: |-
-          tokenpager:model:gone{target="chat"} unless tokenpager:model:renamed{target="chat"}
-          unless on () tokenpager:model:replicas{target="chat", model_name=""}
-          and on () tokenpager:target:replicas{target="chat"} >= 1
-        for: 45s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: No replica of chat serves this model any more
-          value: 0 replicas, while the target's other models are up
-          runbook_url: http://localhost:9090/user/ModelVanished.md
-          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ReplicaDown
-        expr: group by (instance) (up{job="chat"} == 0) unless on (instance) tokenpager:replica:up{target="chat"}
-        for: 15m
-        labels:
-          severity: ticket
-          target: chat
-        annotations:
-          summary: Replica {{ $labels.instance }} of chat does not answer
-          value: down for over 15m
-          runbook_url: http://localhost:9090/user/ReplicaDown.md
-          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ModelNameChanged
-        expr: tokenpager:model:replicas{target="chat", model_name!="", model_name!="smol"}
-        for: 1m
-        labels:
-          severity: ticket
-          target: chat
-        annotations:
-          summary: chat reports a model name that the spec does not expect
-          value: on {{ $value }} replica(s)
-          runbook_url: http://localhost:9090/user/ModelNameChanged.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: EngineStalled
-        expr: |-
-          (
-            (
-              min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
-              or (
-                tokenpager:replica:load{target="chat"}
-                and on (instance, model_name) sum by (instance, model_name) (
-                  increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
-                ) > 1.5
-              )
-            )
-            and tokenpager:replica:quiet{target="chat"}
-            unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
-          )
-          or (
-            (tokenpager:replica:load{target="chat"} or tokenpager:replica:up{target="chat"} * 0)
-            and on (instance) tokenpager:replica:probe_state{target="chat", state=~"failing|stalled"}
-          )
-        for: 30s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: The engine on {{ $labels.instance }} has stopped making tokens
-          value: no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}
-          runbook_url: http://localhost:9090/user/EngineStalled.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: BacklogStuck
-        expr: |-
-          sum by (instance, model_name) (
-            min_over_time(tokenpager:waiting{target="chat"}[5m]) > 0 and tokenpager:waiting{target="chat"}
-            and tokenpager:waiting{target="chat"} offset 5m
-          )
-          unless on (instance, model_name) changes(tokenpager:completions_total{target="chat"}[5m]) > 0
-          unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        for: 30s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: Requests are waiting on {{ $labels.instance }} and none is finishing
-          value: at least {{ $value }} waiting, none finished in 5m
-          runbook_url: http://localhost:9090/user/BacklogStuck.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: ClientsGivingUp
-        expr: |-
-          sum by (instance, model_name) (increase(tokenpager:request_n_count{target="chat"}[55s]))
-          / (
-            sum by (instance, model_name) (
-              increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
-            ) >= 5
-          ) <= 0.4
-          and on (instance, model_name) min_over_time(tokenpager:waiting{target="chat"}[55s]) > 0
-          unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
-        for: 45s
-        keep_firing_for: 30s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: '{{ $labels.instance }} is overloaded, and clients give up before they get an answer'
-          value: at most {{ $value | humanizePercentage }} of slow requests finish
-          runbook_url: http://localhost:9090/user/ClientsGivingUp.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - record: tokenpager:replica:probe_requests_total
         expr: |-
           max by (instance, outcome) (
@@ -858,44 +731,6 @@ groups:
           )
         labels:
           target: chat
-      - alert: RequestsFailing
-        expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[25s]) > 0.033),
-            1
-          ) > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s]) * 15 > 4.5
-        for: 1m
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: Most requests to chat are failing
-          value: '{{ $value | humanizePercentage }} of requests fail'
-          runbook_url: http://localhost:9090/user/RequestsFailing.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: ErrorRateHigh
-        expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[175s]) > 0.033),
-            1
-          ) > 0.05
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[30m]) * 15 > 9.5
-          unless on (model_name) tokenpager:failures:recovered{target="chat"}
-        for: 5m
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: More than 5% of requests to chat keep failing
-          value: '{{ $value | humanizePercentage }} of requests fail'
-          runbook_url: http://localhost:9090/user/ErrorRateHigh.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - record: tokenpager:slo:objective
         expr: vector(0.99)
         labels:
@@ -993,72 +828,6 @@ groups:
           target: chat
           slo: queue
           window: 3d
-      - alert: SloBurnSevere
-        expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s])
-            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="queue"}[25s]) > 0.033),
-            1
-          ) > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[175s]) * 15 > 4.5
-        for: 1m
-        labels:
-          severity: page
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'chat is missing its SLO on most requests: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it now'
-          runbook_url: http://localhost:9090/user/SloBurnSevere.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnFast
-        expr: |-
-          max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1h|6h"})
-          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="queue"}
-        for: 2m
-        labels:
-          severity: page
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'chat is burning its error budget fast: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
-          runbook_url: http://localhost:9090/user/SloBurnFast.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnSlow
-        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1d|3d"})
-        for: 1h
-        labels:
-          severity: ticket
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'chat is on course to miss its SLO: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
-          runbook_url: http://localhost:9090/user/SloBurnSlow.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloNotComputable
-        expr: |-
-          count by (model_name) (
-            group by (instance, model_name) (
-              tokenpager:queue_time_count{target="chat"} or tokenpager:completions_total{target="chat"} > 0
-            )
-            unless on (instance, model_name) tokenpager:queue_time_bucket{target="chat", le="2.0"}
-          )
-        for: 5m
-        labels:
-          severity: ticket
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of queue time under 2s'
-          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
-          runbook_url: http://localhost:9090/user/SloNotComputable.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - record: tokenpager:slo:objective
         expr: vector(0.99)
         labels:
@@ -1156,73 +925,132 @@ groups:
           target: chat
           slo: first_token
           window: 3d
-      - alert: SloBurnSevere
+      - record: tokenpager:target:used
+        expr: |-
+          group(
+            tokenpager:completions_total{target="chat"} > 0 or tokenpager:progress_total{target="chat"} > 0
+            or tokenpager:prompt_tokens_total{target="chat"} > 0
+          )
+        labels:
+          target: chat
+      - record: tokenpager:target:signals
+        expr: |-
+          group by (signal) (
+            label_replace(
+              {__name__=~"tokenpager:(queue_time|running|waiting|iteration_tokens|time_to_first_token|inter_token_latency|time_per_output_token|prefill_time|decode_time|e2e_latency|prompt_tokens|generation_tokens|request_prompt_tokens|request_generation_tokens|request_n|request_max_tokens|kv_cache_usage|prefix_cache_hits|prefix_cache_queries|preemptions|finish_reasons|completions|progress|responses|errors|response_time|awake)(_total|_count)?", target="chat"},
+              "signal", "$1", "__name__", "tokenpager:(.+?)(_total|_count)?"
+            )
+          )
+        labels:
+          target: chat
+      - alert: BacklogStuck
+        expr: |-
+          sum by (instance, model_name) (
+            min_over_time(tokenpager:waiting{target="chat"}[5m]) > 0 and tokenpager:waiting{target="chat"}
+            and tokenpager:waiting{target="chat"} offset 5m
+          )
+          unless on (instance, model_name) changes(tokenpager:completions_total{target="chat"}[5m]) > 0
+          unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Requests are waiting on {{ $labels.instance }} and none is finishing
+          value: at least {{ $value }} waiting, none finished in 5m
+          runbook_url: http://localhost:9090/user/BacklogStuck.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: ClientsGivingUp
+        expr: |-
+          sum by (instance, model_name) (increase(tokenpager:request_n_count{target="chat"}[55s]))
+          / (
+            sum by (instance, model_name) (
+              increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
+            ) >= 5
+          ) <= 0.4
+          and on (instance, model_name) min_over_time(tokenpager:waiting{target="chat"}[55s]) > 0
+          unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
+        for: 45s
+        keep_firing_for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} is overloaded, and clients give up before they get an answer'
+          value: at most {{ $value | humanizePercentage }} of slow requests finish
+          runbook_url: http://localhost:9090/user/ClientsGivingUp.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: ContractBroken
+        expr: |-
+          count by (code, subject) (
+            max by (instance, code, subject) (
+              label_replace(
+                max by (probed_replica, code, subject) (tokenpager_contract_finding{target="chat"} == 1),
+                "instance", "$1", "probed_replica", "(.*)"
+              )
+            )
+            and on (instance) tokenpager:replica:exporting{target="chat"}
+          )
+        for: 10m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: 'The metrics of chat are not what the rules expect: {{ $labels.code }} ({{ $labels.subject }})'
+          value: on {{ $value }} replica(s)
+          runbook_url: http://localhost:9090/user/ContractBroken.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: EngineStalled
+        expr: |-
+          (
+            (
+              min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
+              or (
+                tokenpager:replica:load{target="chat"}
+                and on (instance, model_name) sum by (instance, model_name) (
+                  increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
+                ) > 1.5
+              )
+            )
+            and tokenpager:replica:quiet{target="chat"}
+            unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+          )
+          or (
+            (tokenpager:replica:load{target="chat"} or tokenpager:replica:up{target="chat"} * 0)
+            and on (instance) tokenpager:replica:probe_state{target="chat", state=~"failing|stalled"}
+          )
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: The engine on {{ $labels.instance }} has stopped making tokens
+          value: no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}
+          runbook_url: http://localhost:9090/user/EngineStalled.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: ErrorRateHigh
         expr: |-
           clamp_max(
-            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s])
-            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="first_token"}[25s]) > 0.033),
+            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[175s]) > 0.033),
             1
-          ) > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[175s]) * 15 > 4.5
-        for: 1m
-        labels:
-          severity: page
-          target: chat
-          slo: first_token
-        annotations:
-          summary: 'chat is missing its SLO on most requests: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it now'
-          runbook_url: http://localhost:9090/user/SloBurnSevere.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnFast
-        expr: |-
-          max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1h|6h"})
-          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="first_token"}
-        for: 2m
-        labels:
-          severity: page
-          target: chat
-          slo: first_token
-        annotations:
-          summary: 'chat is burning its error budget fast: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
-          runbook_url: http://localhost:9090/user/SloBurnFast.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnSlow
-        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1d|3d"})
-        for: 1h
-        labels:
-          severity: ticket
-          target: chat
-          slo: first_token
-        annotations:
-          summary: 'chat is on course to miss its SLO: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
-          runbook_url: http://localhost:9090/user/SloBurnSlow.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloNotComputable
-        expr: |-
-          count by (model_name) (
-            group by (instance, model_name) (
-              tokenpager:time_to_first_token_count{target="chat"}
-              or tokenpager:completions_total{target="chat"} > 0
-            )
-            unless on (instance, model_name) tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
-          )
+          ) > 0.05
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[30m]) * 15 > 9.5
+          unless on (model_name) tokenpager:failures:recovered{target="chat"}
         for: 5m
         labels:
-          severity: ticket
+          severity: page
           target: chat
-          slo: first_token
         annotations:
-          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of time to first token under 10s'
-          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
-          runbook_url: http://localhost:9090/user/SloNotComputable.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          summary: More than 5% of requests to chat keep failing
+          value: '{{ $value | humanizePercentage }} of requests fail'
+          runbook_url: http://localhost:9090/user/ErrorRateHigh.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: KvCacheFull
         expr: max by (instance, model_name) (avg_over_time(tokenpager:kv_cache_usage{target="chat"}[5m])) > 0.9
         for: 10m
@@ -1233,18 +1061,6 @@ groups:
           summary: The KV cache on {{ $labels.instance }} is nearly full
           value: '{{ $value | humanizePercentage }} in use, averaged over 5m'
           runbook_url: http://localhost:9090/user/KvCacheFull.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: PreemptionsHigh
-        expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
-        for: 10m
-        labels:
-          severity: ticket
-          target: chat
-        annotations:
-          summary: '{{ $labels.instance }} keeps evicting running requests for lack of KV cache'
-          value: '{{ $value | printf "%.0f" }} preemptions in 5m'
-          runbook_url: http://localhost:9090/user/PreemptionsHigh.md
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: KvTransferFailing
@@ -1283,45 +1099,43 @@ groups:
           value: if they are switched off, remove --disable-log-stats
           runbook_url: http://localhost:9090/user/MetricsMissing.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - record: tokenpager:target:used
-        expr: |-
-          group(
-            tokenpager:completions_total{target="chat"} > 0 or tokenpager:progress_total{target="chat"} > 0
-            or tokenpager:prompt_tokens_total{target="chat"} > 0
-          )
-        labels:
-          target: chat
-      - record: tokenpager:target:signals
-        expr: |-
-          group by (signal) (
-            label_replace(
-              {__name__=~"tokenpager:(queue_time|running|waiting|iteration_tokens|time_to_first_token|inter_token_latency|time_per_output_token|prefill_time|decode_time|e2e_latency|prompt_tokens|generation_tokens|request_prompt_tokens|request_generation_tokens|request_n|request_max_tokens|kv_cache_usage|prefix_cache_hits|prefix_cache_queries|preemptions|finish_reasons|completions|progress|responses|errors|response_time|awake)(_total|_count)?", target="chat"},
-              "signal", "$1", "__name__", "tokenpager:(.+?)(_total|_count)?"
-            )
-          )
-        labels:
-          target: chat
-      - alert: SignalMissing
-        expr: |-
-          (
-            (
-              last_over_time(tokenpager:target:signals{target="chat"}[1d])
-              and on () tokenpager:target:used{target="chat"}
-            )
-            or label_replace(tokenpager:target:used{target="chat"}, "signal", "running", "signal", "")
-            or label_replace(tokenpager:target:used{target="chat"}, "signal", "waiting", "signal", "")
-            or label_replace(tokenpager:target:used{target="chat"}, "signal", "progress", "signal", "")
-          )
-          unless tokenpager:target:signals{target="chat"}
-        for: 5m
+      - alert: ModelNameChanged
+        expr: tokenpager:model:replicas{target="chat", model_name!="", model_name!="smol"}
+        for: 1m
         labels:
           severity: ticket
           target: chat
         annotations:
-          summary: chat does not report {{ $labels.signal }}, so what depends on it is blind
-          value: no replica exports it
-          runbook_url: http://localhost:9090/user/SignalMissing.md
+          summary: chat reports a model name that the spec does not expect
+          value: on {{ $value }} replica(s)
+          runbook_url: http://localhost:9090/user/ModelNameChanged.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: ModelVanished
+        expr: |-
+          tokenpager:model:gone{target="chat"} unless tokenpager:model:renamed{target="chat"}
+          unless on () tokenpager:model:replicas{target="chat", model_name=""}
+          and on () tokenpager:target:replicas{target="chat"} >= 1
+        for: 45s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: No replica of chat serves this model any more
+          value: 0 replicas, while the target's other models are up
+          runbook_url: http://localhost:9090/user/ModelVanished.md
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: PreemptionsHigh
+        expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
+        for: 10m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} keeps evicting running requests for lack of KV cache'
+          value: '{{ $value | printf "%.0f" }} preemptions in 5m'
+          runbook_url: http://localhost:9090/user/PreemptionsHigh.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: ProbeDown
         expr: |-
           group(
@@ -1356,23 +1170,212 @@ groups:
           value: its verdict is {{ $labels.state }}
           runbook_url: http://localhost:9090/user/ProbeRejected.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ContractBroken
-        expr: |-
-          count by (code, subject) (
-            max by (instance, code, subject) (
-              label_replace(
-                max by (probed_replica, code, subject) (tokenpager_contract_finding{target="chat"} == 1),
-                "instance", "$1", "probed_replica", "(.*)"
-              )
-            )
-            and on (instance) tokenpager:replica:exporting{target="chat"}
-          )
-        for: 10m
+      - alert: ReplicaDown
+        expr: group by (instance) (up{job="chat"} == 0) unless on (instance) tokenpager:replica:up{target="chat"}
+        for: 15m
         labels:
           severity: ticket
           target: chat
         annotations:
-          summary: 'The metrics of chat are not what the rules expect: {{ $labels.code }} ({{ $labels.subject }})'
-          value: on {{ $value }} replica(s)
-          runbook_url: http://localhost:9090/user/ContractBroken.md
+          summary: Replica {{ $labels.instance }} of chat does not answer
+          value: down for over 15m
+          runbook_url: http://localhost:9090/user/ReplicaDown.md
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: ReplicasBelowMinimum
+        expr: tokenpager:target:missing_replicas{target="chat"}
+        for: 45s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: chat has too few replicas
+          value: '{{ $value }} missing of the 1 required'
+          runbook_url: http://localhost:9090/user/ReplicasBelowMinimum.md
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: RequestsFailing
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[25s]) > 0.033),
+            1
+          ) > 0.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s]) * 15 > 4.5
+        for: 1m
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Most requests to chat are failing
+          value: '{{ $value | humanizePercentage }} of requests fail'
+          runbook_url: http://localhost:9090/user/RequestsFailing.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SignalMissing
+        expr: |-
+          (
+            (
+              last_over_time(tokenpager:target:signals{target="chat"}[1d])
+              and on () tokenpager:target:used{target="chat"}
+            )
+            or label_replace(tokenpager:target:used{target="chat"}, "signal", "running", "signal", "")
+            or label_replace(tokenpager:target:used{target="chat"}, "signal", "waiting", "signal", "")
+            or label_replace(tokenpager:target:used{target="chat"}, "signal", "progress", "signal", "")
+          )
+          unless tokenpager:target:signals{target="chat"}
+        for: 5m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: chat does not report {{ $labels.signal }}, so what depends on it is blind
+          value: no replica exports it
+          runbook_url: http://localhost:9090/user/SignalMissing.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: SloBurnFast
+        expr: |-
+          max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1h|6h"})
+          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="queue"}
+        for: 2m
+        labels:
+          severity: page
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'chat is burning its error budget fast: 99% of queue time under 2s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
+          runbook_url: http://localhost:9090/user/SloBurnFast.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnFast
+        expr: |-
+          max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1h|6h"})
+          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="first_token"}
+        for: 2m
+        labels:
+          severity: page
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'chat is burning its error budget fast: 99% of time to first token under 10s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
+          runbook_url: http://localhost:9090/user/SloBurnFast.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSevere
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s])
+            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="queue"}[25s]) > 0.033),
+            1
+          ) > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[175s]) * 15 > 4.5
+        for: 1m
+        labels:
+          severity: page
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'chat is missing its SLO on most requests: 99% of queue time under 2s'
+          value: '{{ $value | humanizePercentage }} miss it now'
+          runbook_url: http://localhost:9090/user/SloBurnSevere.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSevere
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s])
+            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="first_token"}[25s]) > 0.033),
+            1
+          ) > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[175s]) * 15 > 4.5
+        for: 1m
+        labels:
+          severity: page
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'chat is missing its SLO on most requests: 99% of time to first token under 10s'
+          value: '{{ $value | humanizePercentage }} miss it now'
+          runbook_url: http://localhost:9090/user/SloBurnSevere.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSlow
+        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1d|3d"})
+        for: 1h
+        labels:
+          severity: ticket
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'chat is on course to miss its SLO: 99% of queue time under 2s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
+          runbook_url: http://localhost:9090/user/SloBurnSlow.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSlow
+        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1d|3d"})
+        for: 1h
+        labels:
+          severity: ticket
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'chat is on course to miss its SLO: 99% of time to first token under 10s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
+          runbook_url: http://localhost:9090/user/SloBurnSlow.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloNotComputable
+        expr: |-
+          count by (model_name) (
+            group by (instance, model_name) (
+              tokenpager:queue_time_count{target="chat"} or tokenpager:completions_total{target="chat"} > 0
+            )
+            unless on (instance, model_name) tokenpager:queue_time_bucket{target="chat", le="2.0"}
+          )
+        for: 5m
+        labels:
+          severity: ticket
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of queue time under 2s'
+          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
+          runbook_url: http://localhost:9090/user/SloNotComputable.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: SloNotComputable
+        expr: |-
+          count by (model_name) (
+            group by (instance, model_name) (
+              tokenpager:time_to_first_token_count{target="chat"}
+              or tokenpager:completions_total{target="chat"} > 0
+            )
+            unless on (instance, model_name) tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
+          )
+        for: 5m
+        labels:
+          severity: ticket
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of time to first token under 10s'
+          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
+          runbook_url: http://localhost:9090/user/SloNotComputable.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: TargetVanished
+        expr: |-
+          tokenpager:target:missing_replicas{target="chat"}
+          and on () tokenpager:target:replicas{target="chat"} == 0
+          unless on () up{job="chat"}
+        for: 45s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Prometheus has no server to scrape for chat
+          value: 0 replicas found, 1 required
+          runbook_url: http://localhost:9090/user/TargetVanished.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}

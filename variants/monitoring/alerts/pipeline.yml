@@ -3,6 +3,20 @@ groups:
   - name: tokenpager-pipeline
     interval: 15s
     rules:
+      - alert: NotificationsFailing
+        expr: |-
+          sum by (integration) (
+            increase(alertmanager_notifications_failed_total{job="tokenpager-alertmanager"}[10m])
+            and rate(alertmanager_notifications_failed_total{job="tokenpager-alertmanager"}[10m]) > 0
+          ) > 0
+        for: 1m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Alertmanager could not deliver through {{ $labels.integration }}
+          value: '{{ $value | printf "%.0f" }} notification(s) failed in 10m'
+          runbook_url: http://localhost:9090/user/NotificationsFailing.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring
       - alert: RulesFailing
         expr: |-
           sum by (rule_group) (
@@ -26,20 +40,6 @@ groups:
           summary: The rules in {{ $labels.rule_group }}{{ $labels.group }} fail or are skipped
           value: '{{ $value | printf "%.0f" }} evaluation(s) lost in 10m'
           runbook_url: http://localhost:9090/user/RulesFailing.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring
-      - alert: NotificationsFailing
-        expr: |-
-          sum by (integration) (
-            increase(alertmanager_notifications_failed_total{job="tokenpager-alertmanager"}[10m])
-            and rate(alertmanager_notifications_failed_total{job="tokenpager-alertmanager"}[10m]) > 0
-          ) > 0
-        for: 1m
-        labels:
-          severity: ticket
-        annotations:
-          summary: Alertmanager could not deliver through {{ $labels.integration }}
-          value: '{{ $value | printf "%.0f" }} notification(s) failed in 10m'
-          runbook_url: http://localhost:9090/user/NotificationsFailing.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring
       - alert: Watchdog
         expr: vector(1)

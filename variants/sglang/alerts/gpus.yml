@@ -6,18 +6,24 @@ groups:
       - record: tokenpager:gpu_utilisation
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_GPU_UTIL >= 0 <= 100, "Hostname", "$1", "hostname", "(.+)")
-          ) * 0.01
+            label_replace((DCGM_FI_DEV_GPU_UTIL >= 0 <= 100) * 0.01, "Hostname", "$1", "hostname", "(.+)")
+          )
       - record: tokenpager:gpu_memory_used
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_FB_USED >= 0 <= 100000000, "Hostname", "$1", "hostname", "(.+)")
-          ) * 1048576
+            label_replace(
+              (DCGM_FI_DEV_FB_USED >= 0 <= 100000000) * 1048576,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
       - record: tokenpager:gpu_memory_free
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_FB_FREE >= 0 <= 100000000, "Hostname", "$1", "hostname", "(.+)")
-          ) * 1048576
+            label_replace(
+              (DCGM_FI_DEV_FB_FREE >= 0 <= 100000000) * 1048576,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
       - record: tokenpager:gpu_power
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -31,24 +37,27 @@ groups:
       - record: tokenpager:gpu_clock
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_SM_CLOCK >= 0 <= 100000, "Hostname", "$1", "hostname", "(.+)")
-          ) * 1000000
+            label_replace(
+              (DCGM_FI_DEV_SM_CLOCK >= 0 <= 100000) * 1000000,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
       - record: tokenpager:gpu_power_throttled_total
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              DCGM_FI_DEV_POWER_VIOLATION >= 0 <= 9000000000000000000,
+              (DCGM_FI_DEV_POWER_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001,
               "Hostname", "$1", "hostname", "(.+)"
             )
-          ) * 0.000000001
+          )
       - record: tokenpager:gpu_thermal_throttled_total
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              DCGM_FI_DEV_THERMAL_VIOLATION >= 0 <= 9000000000000000000,
+              (DCGM_FI_DEV_THERMAL_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001,
               "Hostname", "$1", "hostname", "(.+)"
             )
-          ) * 0.000000001
+          )
       - record: tokenpager:gpu_xid_errors
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName, xid) (
@@ -83,6 +92,15 @@ groups:
             "xid",
             tokenpager:gpu_last_xid > 0 and stddev_over_time(tokenpager:gpu_last_xid[1h]) > 0
           )
+      - alert: GpuApplicationFault
+        expr: tokenpager:gpu:recent_xid{xid=~"13|31|43|45|68"}
+        labels:
+          severity: ticket
+        annotations:
+          summary: A program on GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} caused a GPU fault
+          value: XID {{ $labels.xid }}
+          runbook_url: http://localhost:9090/user/GpuApplicationFault.md
+          dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuHardwareFault
         expr: |-
           tokenpager:gpu:recent_xid{xid!~"13|31|43|45|68"}
@@ -94,14 +112,15 @@ groups:
           value: '{{ with $labels.xid }}XID {{ . }}{{ else }}uncorrectable memory errors{{ end }}'
           runbook_url: http://localhost:9090/user/GpuHardwareFault.md
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
-      - alert: GpuApplicationFault
-        expr: tokenpager:gpu:recent_xid{xid=~"13|31|43|45|68"}
+      - alert: GpuMetricsMissing
+        expr: group by (instance) (up{job="tokenpager-gpus"} == 0) or on () absent(tokenpager:gpu_temperature)
+        for: 10m
         labels:
           severity: ticket
         annotations:
-          summary: A program on GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} caused a GPU fault
-          value: XID {{ $labels.xid }}
-          runbook_url: http://localhost:9090/user/GpuApplicationFault.md
+          summary: GPU metrics are missing{{ with $labels.instance }} from {{ . }}{{ end }}
+          value: GPU faults would go unseen
+          runbook_url: http://localhost:9090/user/GpuMetricsMissing.md
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuOverheating
         expr: |-
@@ -114,14 +133,4 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} is too hot to run at full speed
           value: '{{ $value }} C'
           runbook_url: http://localhost:9090/user/GpuOverheating.md
-          dashboard_url: http://localhost:3000/d/tokenpager-gpus
-      - alert: GpuMetricsMissing
-        expr: group by (instance) (up{job="tokenpager-gpus"} == 0) or on () absent(tokenpager:gpu_temperature)
-        for: 10m
-        labels:
-          severity: ticket
-        annotations:
-          summary: GPU metrics are missing{{ with $labels.instance }} from {{ . }}{{ end }}
-          value: GPU faults would go unseen
-          runbook_url: http://localhost:9090/user/GpuMetricsMissing.md
           dashboard_url: http://localhost:3000/d/tokenpager-gpus

@@ -391,7 +391,9 @@ groups:
         expr: |-
           (
             sum by (instance) (
-              {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~"/(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))", status_code=~"5.."}
+              max without () (
+                {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~"/(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))", status_code=~"5.."}
+              )
             )
             or group by (instance) (
               {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~"/(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))"}
@@ -460,107 +462,6 @@ groups:
           unless on (instance) tokenpager:replica:asleep{target="chat"}
         labels:
           target: chat
-      - alert: TargetVanished
-        expr: |-
-          tokenpager:target:missing_replicas{target="chat"}
-          and on () tokenpager:target:replicas{target="chat"} == 0
-          unless on () up{job="chat"}
-        for: 45s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: Prometheus has no server to scrape for chat
-          value: 0 replicas found, 1 required
-          runbook_url: http://localhost:9090/user/TargetVanished.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ReplicasBelowMinimum
-        expr: tokenpager:target:missing_replicas{target="chat"}
-        for: 45s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: chat has too few replicas
-          value: '{{ $value }} missing of the 1 required'
-          runbook_url: http://localhost:9090/user/ReplicasBelowMinimum.md
-          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ModelVanished
-        expr: |-
-          tokenpager:model:gone{target="chat"} unless tokenpager:model:renamed{target="chat"}
-          unless on () tokenpager:model:replicas{target="chat", model_name=""}
-          and on () tokenpager:target:replicas{target="chat"} >= 1
-        for: 45s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: No replica of chat serves this model any more
-          value: 0 replicas, while the target's other models are up
-          runbook_url: http://localhost:9090/user/ModelVanished.md
-          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ReplicaDown
-        expr: group by (instance) (up{job="chat"} == 0) unless on (instance) tokenpager:replica:up{target="chat"}
-        for: 15m
-        labels:
-          severity: ticket
-          target: chat
-        annotations:
-          summary: Replica {{ $labels.instance }} of chat does not answer
-          value: down for over 15m
-          runbook_url: http://localhost:9090/user/ReplicaDown.md
-          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ModelNameChanged
-        expr: tokenpager:model:replicas{target="chat", model_name!="", model_name!="qwen3-0.6b"}
-        for: 1m
-        labels:
-          severity: ticket
-          target: chat
-        annotations:
-          summary: chat reports a model name that the spec does not expect
-          value: on {{ $value }} replica(s)
-          runbook_url: http://localhost:9090/user/ModelNameChanged.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: EngineStalled
-        expr: |-
-          (
-            min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
-            and tokenpager:replica:quiet{target="chat"}
-            unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
-          )
-          or (
-            (tokenpager:replica:load{target="chat"} or tokenpager:replica:up{target="chat"} * 0)
-            and on (instance) tokenpager:replica:probe_state{target="chat", state=~"failing|stalled"}
-          )
-        for: 30s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: The engine on {{ $labels.instance }} has stopped making tokens
-          value: no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}
-          runbook_url: http://localhost:9090/user/EngineStalled.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: BacklogStuck
-        expr: |-
-          sum by (instance, model_name) (
-            min_over_time(tokenpager:waiting{target="chat"}[5m]) > 0 and tokenpager:waiting{target="chat"}
-            and tokenpager:waiting{target="chat"} offset 5m
-          )
-          unless on (instance, model_name) changes(tokenpager:completions_total{target="chat"}[5m]) > 0
-          unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        for: 30s
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: Requests are waiting on {{ $labels.instance }} and none is finishing
-          value: at least {{ $value }} waiting, none finished in 5m
-          runbook_url: http://localhost:9090/user/BacklogStuck.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - record: tokenpager:replica:probe_requests_total
         expr: |-
           max by (instance, outcome) (
@@ -629,44 +530,6 @@ groups:
           )
         labels:
           target: chat
-      - alert: RequestsFailing
-        expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[25s]) > 0.033),
-            1
-          ) > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s]) * 15 > 4.5
-        for: 1m
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: Most requests to chat are failing
-          value: '{{ $value | humanizePercentage }} of requests fail'
-          runbook_url: http://localhost:9090/user/RequestsFailing.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: ErrorRateHigh
-        expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[175s]) > 0.033),
-            1
-          ) > 0.05
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[30m]) * 15 > 9.5
-          unless on (model_name) tokenpager:failures:recovered{target="chat"}
-        for: 5m
-        labels:
-          severity: page
-          target: chat
-        annotations:
-          summary: More than 5% of requests to chat keep failing
-          value: '{{ $value | humanizePercentage }} of requests fail'
-          runbook_url: http://localhost:9090/user/ErrorRateHigh.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - record: tokenpager:slo:objective
         expr: vector(0.99)
         labels:
@@ -764,72 +627,6 @@ groups:
           target: chat
           slo: queue
           window: 3d
-      - alert: SloBurnSevere
-        expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s])
-            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="queue"}[25s]) > 0.033),
-            1
-          ) > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[175s]) * 15 > 4.5
-        for: 1m
-        labels:
-          severity: page
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'chat is missing its SLO on most requests: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it now'
-          runbook_url: http://localhost:9090/user/SloBurnSevere.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnFast
-        expr: |-
-          max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1h|6h"})
-          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="queue"}
-        for: 2m
-        labels:
-          severity: page
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'chat is burning its error budget fast: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
-          runbook_url: http://localhost:9090/user/SloBurnFast.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnSlow
-        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1d|3d"})
-        for: 1h
-        labels:
-          severity: ticket
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'chat is on course to miss its SLO: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
-          runbook_url: http://localhost:9090/user/SloBurnSlow.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloNotComputable
-        expr: |-
-          count by (model_name) (
-            group by (instance, model_name) (
-              tokenpager:queue_time_count{target="chat"} or tokenpager:completions_total{target="chat"} > 0
-            )
-            unless on (instance, model_name) tokenpager:queue_time_bucket{target="chat", le="2.0"}
-          )
-        for: 5m
-        labels:
-          severity: ticket
-          target: chat
-          slo: queue
-        annotations:
-          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of queue time under 2s'
-          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
-          runbook_url: http://localhost:9090/user/SloNotComputable.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - record: tokenpager:slo:objective
         expr: vector(0.99)
         labels:
@@ -927,73 +724,103 @@ groups:
           target: chat
           slo: first_token
           window: 3d
-      - alert: SloBurnSevere
+      - record: tokenpager:target:used
+        expr: |-
+          group(
+            tokenpager:completions_total{target="chat"} > 0 or tokenpager:progress_total{target="chat"} > 0
+            or tokenpager:prompt_tokens_total{target="chat"} > 0
+          )
+        labels:
+          target: chat
+      - record: tokenpager:target:signals
+        expr: |-
+          group by (signal) (
+            label_replace(
+              {__name__=~"tokenpager:(queue_time|running|waiting|time_to_first_token|e2e_latency|request_prompt_tokens|request_generation_tokens|kv_cache_usage|completions|progress|responses|errors)(_total|_count)?", target="chat"},
+              "signal", "$1", "__name__", "tokenpager:(.+?)(_total|_count)?"
+            )
+          )
+        labels:
+          target: chat
+      - alert: BacklogStuck
+        expr: |-
+          sum by (instance, model_name) (
+            min_over_time(tokenpager:waiting{target="chat"}[5m]) > 0 and tokenpager:waiting{target="chat"}
+            and tokenpager:waiting{target="chat"} offset 5m
+          )
+          unless on (instance, model_name) changes(tokenpager:completions_total{target="chat"}[5m]) > 0
+          unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Requests are waiting on {{ $labels.instance }} and none is finishing
+          value: at least {{ $value }} waiting, none finished in 5m
+          runbook_url: http://localhost:9090/user/BacklogStuck.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: ContractBroken
+        expr: |-
+          count by (code, subject) (
+            max by (instance, code, subject) (
+              label_replace(
+                max by (probed_replica, code, subject) (tokenpager_contract_finding{target="chat"} == 1),
+                "instance", "$1", "probed_replica", "(.*)"
+              )
+            )
+            and on (instance) tokenpager:replica:exporting{target="chat"}
+          )
+        for: 10m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: 'The metrics of chat are not what the rules expect: {{ $labels.code }} ({{ $labels.subject }})'
+          value: on {{ $value }} replica(s)
+          runbook_url: http://localhost:9090/user/ContractBroken.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: EngineStalled
+        expr: |-
+          (
+            min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
+            and tokenpager:replica:quiet{target="chat"}
+            unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+          )
+          or (
+            (tokenpager:replica:load{target="chat"} or tokenpager:replica:up{target="chat"} * 0)
+            and on (instance) tokenpager:replica:probe_state{target="chat", state=~"failing|stalled"}
+          )
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: The engine on {{ $labels.instance }} has stopped making tokens
+          value: no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}
+          runbook_url: http://localhost:9090/user/EngineStalled.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: ErrorRateHigh
         expr: |-
           clamp_max(
-            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s])
-            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="first_token"}[25s]) > 0.033),
+            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[175s]) > 0.033),
             1
-          ) > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[175s]) * 15 > 4.5
-        for: 1m
-        labels:
-          severity: page
-          target: chat
-          slo: first_token
-        annotations:
-          summary: 'chat is missing its SLO on most requests: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it now'
-          runbook_url: http://localhost:9090/user/SloBurnSevere.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnFast
-        expr: |-
-          max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1h|6h"})
-          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="first_token"}
-        for: 2m
-        labels:
-          severity: page
-          target: chat
-          slo: first_token
-        annotations:
-          summary: 'chat is burning its error budget fast: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
-          runbook_url: http://localhost:9090/user/SloBurnFast.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloBurnSlow
-        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1d|3d"})
-        for: 1h
-        labels:
-          severity: ticket
-          target: chat
-          slo: first_token
-        annotations:
-          summary: 'chat is on course to miss its SLO: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
-          runbook_url: http://localhost:9090/user/SloBurnSlow.md
-          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: SloNotComputable
-        expr: |-
-          count by (model_name) (
-            group by (instance, model_name) (
-              tokenpager:time_to_first_token_count{target="chat"}
-              or tokenpager:completions_total{target="chat"} > 0
-            )
-            unless on (instance, model_name) tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
-          )
+          ) > 0.05
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[30m]) * 15 > 9.5
+          unless on (model_name) tokenpager:failures:recovered{target="chat"}
         for: 5m
         labels:
-          severity: ticket
+          severity: page
           target: chat
-          slo: first_token
         annotations:
-          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of time to first token under 10s'
-          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
-          runbook_url: http://localhost:9090/user/SloNotComputable.md
-          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          summary: More than 5% of requests to chat keep failing
+          value: '{{ $value | humanizePercentage }} of requests fail'
+          runbook_url: http://localhost:9090/user/ErrorRateHigh.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: KvCacheFull
         expr: max by (instance, model_name) (avg_over_time(tokenpager:kv_cache_usage{target="chat"}[5m])) > 0.9
         for: 10m
@@ -1004,18 +831,6 @@ groups:
           summary: The KV cache on {{ $labels.instance }} is nearly full
           value: '{{ $value | humanizePercentage }} in use, averaged over 5m'
           runbook_url: http://localhost:9090/user/KvCacheFull.md
-          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
-      - alert: PreemptionsHigh
-        expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
-        for: 10m
-        labels:
-          severity: ticket
-          target: chat
-        annotations:
-          summary: '{{ $labels.instance }} keeps evicting running requests for lack of KV cache'
-          value: '{{ $value | printf "%.0f" }} preemptions in 5m'
-          runbook_url: http://localhost:9090/user/PreemptionsHigh.md
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: KvTransferFailing
@@ -1054,45 +869,43 @@ groups:
           value: if they are switched off, add --enable-metrics
           runbook_url: http://localhost:9090/user/MetricsMissing.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - record: tokenpager:target:used
-        expr: |-
-          group(
-            tokenpager:completions_total{target="chat"} > 0 or tokenpager:progress_total{target="chat"} > 0
-            or tokenpager:prompt_tokens_total{target="chat"} > 0
-          )
-        labels:
-          target: chat
-      - record: tokenpager:target:signals
-        expr: |-
-          group by (signal) (
-            label_replace(
-              {__name__=~"tokenpager:(queue_time|running|waiting|time_to_first_token|e2e_latency|request_prompt_tokens|request_generation_tokens|kv_cache_usage|completions|progress|responses|errors)(_total|_count)?", target="chat"},
-              "signal", "$1", "__name__", "tokenpager:(.+?)(_total|_count)?"
-            )
-          )
-        labels:
-          target: chat
-      - alert: SignalMissing
-        expr: |-
-          (
-            (
-              last_over_time(tokenpager:target:signals{target="chat"}[1d])
-              and on () tokenpager:target:used{target="chat"}
-            )
-            or label_replace(tokenpager:target:used{target="chat"}, "signal", "running", "signal", "")
-            or label_replace(tokenpager:target:used{target="chat"}, "signal", "waiting", "signal", "")
-            or label_replace(tokenpager:target:used{target="chat"}, "signal", "progress", "signal", "")
-          )
-          unless tokenpager:target:signals{target="chat"}
-        for: 5m
+      - alert: ModelNameChanged
+        expr: tokenpager:model:replicas{target="chat", model_name!="", model_name!="qwen3-0.6b"}
+        for: 1m
         labels:
           severity: ticket
           target: chat
         annotations:
-          summary: chat does not report {{ $labels.signal }}, so what depends on it is blind
-          value: no replica exports it
-          runbook_url: http://localhost:9090/user/SignalMissing.md
+          summary: chat reports a model name that the spec does not expect
+          value: on {{ $value }} replica(s)
+          runbook_url: http://localhost:9090/user/ModelNameChanged.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: ModelVanished
+        expr: |-
+          tokenpager:model:gone{target="chat"} unless tokenpager:model:renamed{target="chat"}
+          unless on () tokenpager:model:replicas{target="chat", model_name=""}
+          and on () tokenpager:target:replicas{target="chat"} >= 1
+        for: 45s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: No replica of chat serves this model any more
+          value: 0 replicas, while the target's other models are up
+          runbook_url: http://localhost:9090/user/ModelVanished.md
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: PreemptionsHigh
+        expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
+        for: 10m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} keeps evicting running requests for lack of KV cache'
+          value: '{{ $value | printf "%.0f" }} preemptions in 5m'
+          runbook_url: http://localhost:9090/user/PreemptionsHigh.md
+          dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: ProbeDown
         expr: |-
           group(
@@ -1127,23 +940,212 @@ groups:
           value: its verdict is {{ $labels.state }}
           runbook_url: http://localhost:9090/user/ProbeRejected.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: ContractBroken
-        expr: |-
-          count by (code, subject) (
-            max by (instance, code, subject) (
-              label_replace(
-                max by (probed_replica, code, subject) (tokenpager_contract_finding{target="chat"} == 1),
-                "instance", "$1", "probed_replica", "(.*)"
-              )
-            )
-            and on (instance) tokenpager:replica:exporting{target="chat"}
-          )
-        for: 10m
+      - alert: ReplicaDown
+        expr: group by (instance) (up{job="chat"} == 0) unless on (instance) tokenpager:replica:up{target="chat"}
+        for: 15m
         labels:
           severity: ticket
           target: chat
         annotations:
-          summary: 'The metrics of chat are not what the rules expect: {{ $labels.code }} ({{ $labels.subject }})'
-          value: on {{ $value }} replica(s)
-          runbook_url: http://localhost:9090/user/ContractBroken.md
+          summary: Replica {{ $labels.instance }} of chat does not answer
+          value: down for over 15m
+          runbook_url: http://localhost:9090/user/ReplicaDown.md
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: ReplicasBelowMinimum
+        expr: tokenpager:target:missing_replicas{target="chat"}
+        for: 45s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: chat has too few replicas
+          value: '{{ $value }} missing of the 1 required'
+          runbook_url: http://localhost:9090/user/ReplicasBelowMinimum.md
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: RequestsFailing
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[25s]) > 0.033),
+            1
+          ) > 0.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s]) * 15 > 4.5
+        for: 1m
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Most requests to chat are failing
+          value: '{{ $value | humanizePercentage }} of requests fail'
+          runbook_url: http://localhost:9090/user/RequestsFailing.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SignalMissing
+        expr: |-
+          (
+            (
+              last_over_time(tokenpager:target:signals{target="chat"}[1d])
+              and on () tokenpager:target:used{target="chat"}
+            )
+            or label_replace(tokenpager:target:used{target="chat"}, "signal", "running", "signal", "")
+            or label_replace(tokenpager:target:used{target="chat"}, "signal", "waiting", "signal", "")
+            or label_replace(tokenpager:target:used{target="chat"}, "signal", "progress", "signal", "")
+          )
+          unless tokenpager:target:signals{target="chat"}
+        for: 5m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: chat does not report {{ $labels.signal }}, so what depends on it is blind
+          value: no replica exports it
+          runbook_url: http://localhost:9090/user/SignalMissing.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: SloBurnFast
+        expr: |-
+          max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1h|6h"})
+          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="queue"}
+        for: 2m
+        labels:
+          severity: page
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'chat is burning its error budget fast: 99% of queue time under 2s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
+          runbook_url: http://localhost:9090/user/SloBurnFast.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnFast
+        expr: |-
+          max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1h|6h"})
+          unless on (model_name) tokenpager:slo:recovered{target="chat", slo="first_token"}
+        for: 2m
+        labels:
+          severity: page
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'chat is burning its error budget fast: 99% of time to first token under 10s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
+          runbook_url: http://localhost:9090/user/SloBurnFast.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSevere
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s])
+            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="queue"}[25s]) > 0.033),
+            1
+          ) > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[175s]) * 15 > 4.5
+        for: 1m
+        labels:
+          severity: page
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'chat is missing its SLO on most requests: 99% of queue time under 2s'
+          value: '{{ $value | humanizePercentage }} miss it now'
+          runbook_url: http://localhost:9090/user/SloBurnSevere.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSevere
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s])
+            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="first_token"}[25s]) > 0.033),
+            1
+          ) > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[175s]) * 15 > 4.5
+        for: 1m
+        labels:
+          severity: page
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'chat is missing its SLO on most requests: 99% of time to first token under 10s'
+          value: '{{ $value | humanizePercentage }} miss it now'
+          runbook_url: http://localhost:9090/user/SloBurnSevere.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSlow
+        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1d|3d"})
+        for: 1h
+        labels:
+          severity: ticket
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'chat is on course to miss its SLO: 99% of queue time under 2s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
+          runbook_url: http://localhost:9090/user/SloBurnSlow.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloBurnSlow
+        expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1d|3d"})
+        for: 1h
+        labels:
+          severity: ticket
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'chat is on course to miss its SLO: 99% of time to first token under 10s'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
+          runbook_url: http://localhost:9090/user/SloBurnSlow.md
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+      - alert: SloNotComputable
+        expr: |-
+          count by (model_name) (
+            group by (instance, model_name) (
+              tokenpager:queue_time_count{target="chat"} or tokenpager:completions_total{target="chat"} > 0
+            )
+            unless on (instance, model_name) tokenpager:queue_time_bucket{target="chat", le="2.0"}
+          )
+        for: 5m
+        labels:
+          severity: ticket
+          target: chat
+          slo: queue
+        annotations:
+          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of queue time under 2s'
+          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
+          runbook_url: http://localhost:9090/user/SloNotComputable.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: SloNotComputable
+        expr: |-
+          count by (model_name) (
+            group by (instance, model_name) (
+              tokenpager:time_to_first_token_count{target="chat"}
+              or tokenpager:completions_total{target="chat"} > 0
+            )
+            unless on (instance, model_name) tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
+          )
+        for: 5m
+        labels:
+          severity: ticket
+          target: chat
+          slo: first_token
+        annotations:
+          summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of time to first token under 10s'
+          value: '{{ $value }} replica(s) lack its metric or its bucket edge'
+          runbook_url: http://localhost:9090/user/SloNotComputable.md
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: TargetVanished
+        expr: |-
+          tokenpager:target:missing_replicas{target="chat"}
+          and on () tokenpager:target:replicas{target="chat"} == 0
+          unless on () up{job="chat"}
+        for: 45s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Prometheus has no server to scrape for chat
+          value: 0 replicas found, 1 required
+          runbook_url: http://localhost:9090/user/TargetVanished.md
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}

@@ -19,7 +19,7 @@ api:
 
 shared:
   routes: &routes
-    handler: /v1/(chat/completions|completions|responses|messages|embeddings|audio/.*)|(/v[12])?/(rerank|score|pooling|classify|invocations|embed)|/inference/v1/generate
+    handler: .*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)
   http: &http
     {metric: http_requests_total, matchers: *routes, has_model: false, since: 0.8.3,
      needs: "a first request to vLLM's own HTTP server"}

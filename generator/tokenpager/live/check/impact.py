@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tokenpager import names
 from tokenpager.live.check.contract import Contract
 from tokenpager.live.check.signals import State
-from tokenpager.model import Alert, Layout, Recording, Source, Target
+from tokenpager.model import AlertingRule, Layout, RecordingRule, Source, Target
 from tokenpager.monitors import rule_files
 from tokenpager.monitors.boards import recorded_boards
 from tokenpager.plan import Plan
@@ -97,10 +97,10 @@ class _Tracer:
     def __init__(self, contract: Contract, plan: Plan) -> None:
         self._contract = contract
         rules = [rule for groups in rule_files(plan).values() for group in groups for rule in group.rules]
-        self._alerts = [rule for rule in rules if isinstance(rule, Alert) and names.TARGET in rule.labels]
-        self._recordings: dict[str, list[Recording]] = {}
+        self._alerts = [rule for rule in rules if isinstance(rule, AlertingRule) and names.TARGET in rule.labels]
+        self._recordings: dict[str, list[RecordingRule]] = {}
         for rule in rules:
-            if isinstance(rule, Recording):
+            if isinstance(rule, RecordingRule):
                 self._recordings.setdefault(rule.name, []).append(rule)
         signals = plan.catalogue.signals.values()
         self._copies = {

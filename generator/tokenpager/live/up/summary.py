@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from tokenpager import names
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable
-from tokenpager.names import AlertName
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, by, equals, select
 
@@ -51,10 +50,10 @@ def read_summary(prometheus: Prometheus, plan: Plan) -> Summary:
     alerts = {
         FiringAlert(labels.get(names.SEVERITY, ""), labels["alertname"], labels.get(names.TARGET, ""))
         for labels in firing
-        if labels["alertname"] != AlertName.WATCHDOG and labels.get(names.TARGET) not in elsewhere
+        if labels["alertname"] != names.WATCHDOG and labels.get(names.TARGET) not in elsewhere
     }
-    is_evaluating = any(labels["alertname"] == AlertName.WATCHDOG for labels in firing)
-    has_watchdog = all(override.enabled for name, override in plan.spec.alerts.items() if name == AlertName.WATCHDOG)
+    is_evaluating = any(labels["alertname"] == names.WATCHDOG for labels in firing)
+    has_watchdog = all(override.enabled for name, override in plan.spec.alerts.items() if name == names.WATCHDOG)
     unknown = "the rules have not run yet" if has_watchdog and not is_evaluating else None
     return Summary(models, tuple(sorted(alerts)), "; ".join(prometheus.warnings) or unknown)
 

@@ -12,8 +12,8 @@ BOUNDS = (
     'A quantile marked "at most" or "at least" lies in the first or last bucket, so only that edge is known; '
     "the mean is exact."
 )
-OUR_FAULTS = one_of("alertname", set(names.AlertName) - {names.AlertName.WATCHDOG})
-OUR_WATCHDOG = (equals("alertname", names.AlertName.WATCHDOG), equals(*names.WATCHDOG_LABEL))
+OUR_FAULTS = one_of("alertname", set(names.runbooks()) - {names.WATCHDOG})
+OUR_WATCHDOG = (equals("alertname", names.WATCHDOG), equals(*names.WATCHDOG_LABEL))
 
 
 def row(title: str, *panels: Panel) -> Row:

@@ -1,10 +1,10 @@
 """Can the other boards, and the pages, be trusted?"""
 
 from tokenpager import names
+from tokenpager.monitors.alerts.pipeline import IN_VMALERT, LOST_IN_VMALERT
 from tokenpager.monitors.boards.common import OUR_WATCHDOG, row
 from tokenpager.monitors.boards.model import Origin, Panel, Query, Row
 from tokenpager.monitors.boards.view import RATE_WINDOW, View, legend
-from tokenpager.monitors.pipeline import IN_VMALERT, LOST_IN_VMALERT
 from tokenpager.promql import Expr, Matcher, by, call, equals, select
 
 NO_PROBE = "No probe metrics: tokenpager probe is not running or not scraped"

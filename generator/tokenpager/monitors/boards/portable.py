@@ -7,7 +7,7 @@ from typing import Self
 
 from tokenpager import names
 from tokenpager.model import Engine, Slo, Source, Target
-from tokenpager.monitors import gpus
+from tokenpager.monitors.alerts import gpus
 from tokenpager.monitors.boards import mixed
 from tokenpager.monitors.boards.model import Panel, Query, Variable
 from tokenpager.monitors.boards.raw import Reader
@@ -30,7 +30,6 @@ from tokenpager.monitors.boards.view import (
     percentile,
     ratio,
 )
-from tokenpager.monitors.slos import edge_spellings
 from tokenpager.monitors.sources import raw, scaled, within_range
 from tokenpager.plan import matchers_of, replica_name
 from tokenpager.promql import (
@@ -47,7 +46,7 @@ from tokenpager.promql import (
     select,
     select_any,
 )
-from tokenpager.units import number
+from tokenpager.signals import resolve
 
 _EVERYTHING = equals("le", "+Inf")
 
@@ -196,7 +195,7 @@ class Portable(View):
         if slo.threshold is None:
             return self.share(slo.signal.name)[0].expr
         reader = self.reader
-        edge = one_of("le", {*edge_spellings(slo.threshold), number(slo.threshold)})
+        edge = resolve.bucket(slo.threshold)
 
         def good(source: Source) -> Expr:
             return reader.ranged("rate", source, "_bucket", self.window, edge)

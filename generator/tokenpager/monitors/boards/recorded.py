@@ -7,7 +7,7 @@ from typing import Self
 
 from tokenpager import names
 from tokenpager.model import Slo, Target
-from tokenpager.monitors import gpus
+from tokenpager.monitors.alerts import gpus
 from tokenpager.monitors.boards.model import Query, Variable
 from tokenpager.monitors.boards.rules import BURN_WINDOW, burn_rate
 from tokenpager.monitors.boards.view import (

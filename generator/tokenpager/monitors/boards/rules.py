@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from tokenpager import names
-from tokenpager.model import Recording, RuleGroup
+from tokenpager.model import RecordingRule, RuleGroup
+from tokenpager.monitors.alerts.failures import error_rate_high
+from tokenpager.monitors.alerts.stalls import throughout
 from tokenpager.monitors.boards.status import Status
-from tokenpager.monitors.stalls import throughout
-from tokenpager.names import AlertName, ProbeState
+from tokenpager.names import ProbeState
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, present, select
 from tokenpager.units import duration
@@ -23,13 +24,13 @@ FEWEST_MISSES = 3
 def group(plan: Plan) -> RuleGroup:
     model = plan.labels.of_model
     statuses = (
-        Recording(names.MODEL_STATUS, by("group", model, holds) * status, {"status": status.name.lower()})
+        RecordingRule(names.MODEL_STATUS, by("group", model, holds) * status, {"status": status.name.lower()})
         for status, holds in (*_presence(plan), *_activity(plan), *_alerting(plan))
     )
     return RuleGroup(
         "tokenpager-boards",
         plan.timing.interval,
-        (Recording(names.REPLICA_STARTED, by("group", plan.labels.of_replica, _started(plan))), *statuses),
+        (RecordingRule(names.REPLICA_STARTED, by("group", plan.labels.of_replica, _started(plan))), *statuses),
     )
 
 
@@ -74,7 +75,7 @@ def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     yield Status.NO_PROGRESS, stuck.unless(answering).on(*host).or_(select(names.REPLICA_UP).and_(stalled).on(*host))
 
     errors, responses = (select(names.per_model(stem)) for stem in ("errors_total", "responses_total"))
-    yield Status.FAILING, errors.above(responses * plan.threshold(AlertName.ERROR_RATE_HIGH, Decimal("0.05")))
+    yield Status.FAILING, errors.above(responses * error_rate_high.threshold_in(plan))
     recent = equals(names.WINDOW, BURN_WINDOW)
     missed = select(names.SLO_BAD, recent).above(FEWEST_MISSES - Decimal("0.5"))
     share = select(names.SLO_BAD_SHARE, recent).and_(missed)

@@ -140,7 +140,7 @@ inhibit_rules:
       - alertname=~"TargetVanished|ReplicasBelowMinimum"
       - severity="page"
     target_matchers:
-      - alertname=~"ReplicaDown|SloNotComputable|CanaryNotRunning"
+      - alertname=~"CanaryNotRunning|ReplicaDown|SloNotComputable"
       - severity="ticket"
     equal:
       - target

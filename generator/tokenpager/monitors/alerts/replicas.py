@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tokenpager import names
-from tokenpager.model import Alert, Recording
+from tokenpager.model import RecordingRule
+from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
 from tokenpager.monitors.scope import Scope
-from tokenpager.names import AlertName, ProbeState
-from tokenpager.promql import Expr, Matcher, any_of, by, call, equals, present, select_any, set_label
+from tokenpager.names import ProbeState
+from tokenpager.promql import Expr, Matcher, any_of, by, call, equals, present, set_label
 from tokenpager.units import duration
 
 GROUP_MEMORY = "1d"
@@ -17,11 +18,10 @@ ROLLOUT_SECONDS = 1800
 _NOW = call("time")
 
 
-def presence(scope: Scope) -> Iterator[Recording]:
+def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     """These come before the copies, which take a model label from them."""
-    target = scope.target
-    evidence = [scope.raw(target.engine.sources[signal][0]) for signal in scope.having(("running", "prompt_tokens"))]
-    yield scope.record(names.REPLICA_EXPORTING, _named(scope, by("group", scope.replica, any_of(evidence))))
+    target, exporting = scope.target, by("group", scope.replica, scope.reader.present(fewest=2))
+    yield scope.record(names.REPLICA_EXPORTING, _named(scope, exporting))
     if target.probed:
         yield scope.record(
             names.REPLICA_PROBE_STATE, scope.from_probe(scope.own(names.PROBE_STATE).equal_to(1), "state")
@@ -46,12 +46,8 @@ def _named(scope: Scope, series: Expr) -> Expr:
 
 
 def _reachable(scope: Scope) -> Expr:
-    engine = scope.target.engine
     answering: Expr = scope.scrapes.where(present(scope.plan.labels.replica)).equal_to(1)
-    if engine.router_label:
-        running = engine.sources["running"][0]
-        marks = (*scope.target.matchers, present(engine.router_label), equals(scope.model_label, ""))
-        routers = select_any(running.spellings(), *marks, pattern=running.pattern())
+    if routers := scope.reader.routers():
         answering = answering.unless(routers).on(*scope.host)
     if not scope.target.probed:
         return answering
@@ -61,7 +57,7 @@ def _reachable(scope: Scope) -> Expr:
     )
 
 
-def _target_size(scope: Scope) -> Iterator[Recording]:
+def _target_size(scope: Scope) -> Iterator[RecordingRule]:
     target, timing = scope.target, scope.plan.timing
     role = scope.plan.spec.targets[target.name].role
     yield scope.record(names.TARGET_INFO, call("vector", 1), engine=target.engine.name, role=role or "both")
@@ -102,7 +98,7 @@ def _sole_model(scope: Scope) -> Expr:
     return current
 
 
-def _model_history(scope: Scope) -> Iterator[Recording]:
+def _model_history(scope: Scope) -> Iterator[RecordingRule]:
     models, first_seen = scope.own(names.MODEL_REPLICAS, present(scope.model_label)), scope.own(names.MODEL_FIRST_SEEN)
     remembered = call("last_over_time", first_seen.over(MODEL_MEMORY))
     yield scope.record(names.MODEL_FIRST_SEEN, remembered.and_(models).or_(models * 0 + _NOW))
@@ -114,75 +110,74 @@ def _model_history(scope: Scope) -> Iterator[Recording]:
     yield scope.record(names.MODEL_RENAMED, gone.and_(scope.own(names.MODEL_RENAMED).or_(succeeded)))
 
 
-def alerts(scope: Scope) -> Iterator[Alert]:
-    target = scope.target
-    if target.min_replicas:
-        yield from _shortage_pages(scope)
-    # A listed server that has scaled to zero cannot be told from one that is down.
-    if target.min_replicas or scope.plan.spec.targets[target.name].selector:
-        yield _replica_down(scope)
-    if target.engine.has_model:
-        yield _name_changed(scope)
+def _shortage_for(scope: Scope) -> int:
+    return scope.plan.timing.at_least(45, steps=2)
 
 
-def _replica_down(scope: Scope) -> Alert:
-    hold = max(scope.target.startup_grace, 300)
-    return Alert(
-        AlertName.REPLICA_DOWN,
-        "ticket",
-        by("group", scope.host, scope.scrapes.equal_to(0)).unless(scope.own(names.REPLICA_UP)).on(*scope.host),
-        hold,
-        summary=f"Replica {scope.replica_text} of {scope.target.name} does not answer",
-        value=f"down for over {duration(hold)}",
-        board=names.BOARD_REPLICAS,
-    )
-
-
-def _shortage_pages(scope: Scope) -> Iterator[Alert]:
-    target, hold = scope.target, scope.plan.timing.hold(45, steps=2)
-    missing, replicas = scope.own(names.TARGET_MISSING), scope.own(names.TARGET_REPLICAS)
-    yield Alert(
-        AlertName.TARGET_VANISHED,
-        "page",
-        missing.and_(replicas.equal_to(0)).on(*scope.group).unless(scope.scrapes).on(*scope.group),
-        hold,
-        summary=f"Prometheus has no server to scrape for {target.name}",
-        value=f"0 replicas found, {target.min_replicas} required",
-        board=names.BOARD_MONITORING,
-    )
-    yield Alert(
-        AlertName.REPLICAS_BELOW_MINIMUM,
-        "page",
-        missing,
-        hold,
-        summary=f"{target.name} has too few replicas",
-        value=f"{{{{ $value }}}} missing of the {target.min_replicas} required",
-        board=names.BOARD_REPLICAS,
-    )
-    if target.engine.has_model:
-        unidentified = scope.own(names.MODEL_REPLICAS, equals(scope.model_label, ""))
-        gone = scope.own(names.MODEL_GONE).unless(scope.own(names.MODEL_RENAMED)).unless(unidentified).on(*scope.group)
-        yield Alert(
-            AlertName.MODEL_VANISHED,
-            "page",
-            gone.and_(replicas.at_least(target.min_replicas)).on(*scope.group),
-            hold,
-            summary=f"No replica of {target.name} serves this model any more",
-            value="0 replicas, while the target's other models are up",
-            board=names.BOARD_REPLICAS,
+@Alert("TargetVanished", "page", names.BOARD_MONITORING, outage=(Outage.DOWN, 10), whole_target=True)
+def target_vanished(scope: Scope) -> Iterator[Condition]:
+    if scope.target.min_replicas:
+        none_left = scope.own(names.TARGET_MISSING).and_(scope.own(names.TARGET_REPLICAS).equal_to(0)).on(*scope.group)
+        yield Condition(
+            none_left.unless(scope.scrapes).on(*scope.group),
+            _shortage_for(scope),
+            summary=f"Prometheus has no server to scrape for {scope.target.name}",
+            value=f"0 replicas found, {scope.target.min_replicas} required",
         )
 
 
-def _name_changed(scope: Scope) -> Alert:
+@Alert("ReplicasBelowMinimum", "page", names.BOARD_REPLICAS, outage=(Outage.DOWN, 20), whole_target=True)
+def replicas_below_minimum(scope: Scope) -> Iterator[Condition]:
+    if scope.target.min_replicas:
+        yield Condition(
+            scope.own(names.TARGET_MISSING),
+            _shortage_for(scope),
+            summary=f"{scope.target.name} has too few replicas",
+            value=f"{{{{ $value }}}} missing of the {scope.target.min_replicas} required",
+        )
+
+
+@Alert("ModelVanished", "page", names.BOARD_REPLICAS, outage=(Outage.DOWN, 30))
+def model_vanished(scope: Scope) -> Iterator[Condition]:
     target = scope.target
-    if target.model:
-        other = (present(scope.model_label), Matcher(scope.model_label, "!=", target.model))
-        expr, summary = scope.own(names.MODEL_REPLICAS, *other), "reports a model name that the spec does not expect"
-        value = "on {{ $value }} replica(s)"
-    else:
-        expr, summary = scope.own(names.MODEL_RENAMED), "no longer reports this model name, and a new one has appeared"
-        value = "its graphs and error budget start afresh under the new name"
-    hold = scope.plan.timing.hold(60)
-    return Alert(
-        AlertName.MODEL_NAME_CHANGED, "ticket", expr, hold, f"{target.name} {summary}", value, names.BOARD_MONITORING
-    )
+    if target.min_replicas and target.engine.has_model:
+        unidentified = scope.own(names.MODEL_REPLICAS, equals(scope.model_label, ""))
+        gone = scope.own(names.MODEL_GONE).unless(scope.own(names.MODEL_RENAMED)).unless(unidentified).on(*scope.group)
+        yield Condition(
+            gone.and_(scope.own(names.TARGET_REPLICAS).at_least(target.min_replicas)).on(*scope.group),
+            _shortage_for(scope),
+            summary=f"No replica of {target.name} serves this model any more",
+            value="0 replicas, while the target's other models are up",
+        )
+
+
+@Alert("ReplicaDown", "ticket", names.BOARD_REPLICAS, follows_outage=True)
+def replica_down(scope: Scope) -> Iterator[Condition]:
+    target, seconds = scope.target, max(scope.target.startup_grace, 300)
+    # A listed server that has scaled to zero cannot be told from one that is down.
+    if target.min_replicas or scope.plan.spec.targets[target.name].selector:
+        yield Condition(
+            by("group", scope.host, scope.scrapes.equal_to(0)).unless(scope.own(names.REPLICA_UP)).on(*scope.host),
+            seconds,
+            summary=f"Replica {scope.replica_text} of {target.name} does not answer",
+            value=f"down for over {duration(seconds)}",
+        )
+
+
+@Alert("ModelNameChanged", "ticket", names.BOARD_MONITORING)
+def model_name_changed(scope: Scope) -> Iterator[Condition]:
+    target, seconds = scope.target, scope.plan.timing.at_least(60)
+    if target.engine.has_model and target.model:
+        yield Condition(
+            scope.own(names.MODEL_REPLICAS, present(scope.model_label), Matcher(scope.model_label, "!=", target.model)),
+            seconds,
+            summary=f"{target.name} reports a model name that the spec does not expect",
+            value="on {{ $value }} replica(s)",
+        )
+    elif target.engine.has_model:
+        yield Condition(
+            scope.own(names.MODEL_RENAMED),
+            seconds,
+            summary=f"{target.name} no longer reports this model name, and a new one has appeared",
+            value="its graphs and error budget start afresh under the new name",
+        )

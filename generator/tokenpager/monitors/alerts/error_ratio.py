@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from tokenpager import names
-from tokenpager.model import Recording
+from tokenpager.model import RecordingRule
+from tokenpager.monitors.alerts.definition import Outage, outage_pages
 from tokenpager.monitors.scope import Scope
-from tokenpager.names import AlertName
 from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of, select
 from tokenpager.units import duration
 
@@ -18,14 +18,14 @@ AFTERMATH = "30m"
 HALF_EVENT = Decimal("0.5")
 
 
-def shared_recordings(scope: Scope) -> Iterator[Recording]:
+def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     if scope.target.probed:
         for name, exported, kept in (
             (names.REPLICA_PROBE_REQUESTS, names.PROBE_REQUESTS, ("outcome",)),
             (names.REPLICA_PROBE_SLO_REQUESTS, names.PROBE_SLO_REQUESTS, (names.SLO, "result")),
         ):
             yield scope.record(name, scope.with_model(scope.from_probe(scope.own(exported), *kept)))
-    fast = set(names.TARGET_WIDE_PAGES + names.MODEL_PAGES) - {AlertName.ERROR_RATE_HIGH, AlertName.SLO_BURN_FAST}
+    fast = outage_pages(Outage.DOWN, Outage.DEGRADED)
     firing = select(
         "ALERTS", equals(names.TARGET, scope.target.name), equals("alertstate", "firing"), one_of("alertname", fast)
     )
@@ -33,7 +33,7 @@ def shared_recordings(scope: Scope) -> Iterator[Recording]:
 
 
 @dataclass(frozen=True)
-class Tally:
+class ErrorRatio:
     scope: Scope
     bad_name: str
     events_name: str
@@ -48,7 +48,7 @@ class Tally:
         # Without `and`, a dead replica would repeat its last rate until the window ends.
         return call("irate", counter.over(self.scope.plan.timing.window(2))).and_(counter)
 
-    def rate(self, name: str, rates: Expr, from_probe: Selector) -> Recording:
+    def rate(self, name: str, rates: Expr, from_probe: Selector) -> RecordingRule:
         if self.scope.target.probed:
             rates = rates.or_(self.latest(from_probe) * -1)
         return self.scope.record(name, by("sum", self.scope.model, rates), **self.labels)
@@ -73,10 +73,10 @@ class Tally:
         return self.share(recent).above(threshold).and_(begun).and_(self.at_least(SEVERE_MIN_BAD, timing.span(12)))
 
     @property
-    def severe_hold(self) -> int:
-        return self.scope.plan.timing.hold(60, steps=3)
+    def severe_for(self) -> int:
+        return self.scope.plan.timing.at_least(60, steps=3)
 
-    def recovered(self, threshold: Decimal) -> Recording:
+    def recovered(self, threshold: Decimal) -> RecordingRule:
         """An outage that has already paged stays in long windows after it ends, and must not page again."""
         bad, events = self.series(self.bad_name), self.series(self.events_name)
         paged = (

@@ -1,0 +1,54 @@
+"""Alerts on the path from a rule to a person."""
+
+from collections.abc import Iterator
+
+from tokenpager import names
+from tokenpager.monitors.alerts.definition import Alert, Condition
+from tokenpager.plan import Plan
+from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, rise, select, select_any
+
+IN_VMALERT = Matcher("group", "=~", "tokenpager-.*")
+# Their other labels differ, so one range function can read all three.
+LOST_IN_VMALERT = select_any(
+    ("vmalert_alerting_rules_errors_total", "vmalert_recording_rules_errors_total", "vmalert_iteration_missed_total"),
+    IN_VMALERT,
+    pattern="vmalert_(.+_rules_errors|iteration_missed)_total",
+)
+
+
+def _rose(counter: Selector, kept: str, *narrowed: Matcher, more_than: int = 0) -> Expr:
+    return by("sum", (kept,), rise(counter.over("10m"), *narrowed)).above(more_than)
+
+
+@Alert("RulesFailing", "ticket", names.BOARD_MONITORING, group="pipeline")
+def rules_failing(plan: Plan) -> Iterator[Condition]:
+    ours = Matcher("rule_group", "=~", ".*;tokenpager-.*")
+    failed = _rose(select("prometheus_rule_evaluation_failures_total"), "rule_group", ours)
+    skipped = _rose(select("prometheus_rule_group_iterations_missed_total"), "rule_group", ours, more_than=3)
+    yield Condition(
+        failed.or_(skipped).or_(_rose(LOST_IN_VMALERT, "group", more_than=3)),
+        for_=300,
+        summary="The rules in {{ $labels.rule_group }}{{ $labels.group }} fail or are skipped",
+        value='{{ $value | printf "%.0f" }} evaluation(s) lost in 10m',
+    )
+
+
+@Alert("NotificationsFailing", "ticket", names.BOARD_MONITORING, group="pipeline")
+def notifications_failing(plan: Plan) -> Iterator[Condition]:
+    yield Condition(
+        _rose(select("alertmanager_notifications_failed_total", equals("job", names.ALERTMANAGER_JOB)), "integration"),
+        for_=60,
+        summary="Alertmanager could not deliver through {{ $labels.integration }}",
+        value='{{ $value | printf "%.0f" }} notification(s) failed in 10m',
+    )
+
+
+@Alert(names.WATCHDOG, "none", names.BOARD_MONITORING, group="pipeline")
+def watchdog(plan: Plan) -> Iterator[Condition]:
+    yield Condition(
+        call("vector", 1),
+        for_=0,
+        summary="The alerting pipeline works",
+        value="this always fires; have a dead man's switch page when it stops",
+        labels=dict([names.WATCHDOG_LABEL]),
+    )
