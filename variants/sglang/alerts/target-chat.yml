@@ -379,7 +379,7 @@ groups:
       - record: tokenpager:responses_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~"/(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))"}
+            {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~".*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
           or on (instance, model_name) max without () (
@@ -392,11 +392,11 @@ groups:
           (
             sum by (instance) (
               max without () (
-                {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~"/(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))", status_code=~"5.."}
+                {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~".*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)", status_code=~"5.."}
               )
             )
             or group by (instance) (
-              {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~"/(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))"}
+              {__name__=~"(ray_)?sglang[:_]http_responses(_total)?", job="chat", endpoint=~".*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})

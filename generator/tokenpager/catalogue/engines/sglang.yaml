@@ -31,7 +31,7 @@ shared:
       - [100, 300, 500, 1000, 1200, 1500, 1700, 2000, 2500, 3000, 3500, 4000, 4500, 5000, 6000, 7000, 8000, 9000, 10000]
   http: &http
     metric: "sglang:http_responses_total"
-    matchers: {endpoint: /(generate|encode|classify|invocations|v1/(chat/completions|completions|responses|messages|embeddings|rerank|score|classify))}
+    matchers: {endpoint: .*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)}
     has_model: false
     since: 0.5.8
     needs: a first request
