@@ -46,6 +46,7 @@ def _load_fleet(prometheus):
     load("mixed", "off", without(SERVED, "vllm:"))
     load("mixed", "down", None)
     load("mixed", "router", ROUTER)
+    load("folded", "a", constructed.scrape("sglang", "1.0.1", "sglang").replace("sglang:", "sglang_"))
     load("slow", "a", SERVED, interval=60)
     load("ruled", "a", SERVED, interval=30)
     load("relabelled", "a", SERVED.replace("model_name=", "model="), pod="p-1", cluster="east")
@@ -61,7 +62,7 @@ def _spec(folder, job, **more):
 
 def test_without_a_spec_every_engine_is_found(prometheus):
     report = check(prometheus.base_url)
-    assert report.data["engine"] == "vllm"
+    assert {server["engine"] for server in report.data["servers"]} == {"vllm", "sglang"}
     assert {
         (found["code"], found["evidence"].split(":")[0])
         for found in report.data["findings"]
@@ -75,7 +76,7 @@ def test_without_a_spec_every_engine_is_found(prometheus):
     }
     sources = [server["sources"] for server in report.data["servers"]]
     assert ["mixed/old"] in sources
-    assert {"mixed/a", "mixed/b", "ruled/a"} <= set(sources[0])
+    assert {"mixed/a", "mixed/b", "ruled/a"} <= set(max(sources, key=len))
 
 
 def test_a_scraped_server_reads_as_it_does_directly(prometheus, saved):
@@ -111,13 +112,28 @@ def test_a_query_is_called_dead_exactly_when_prometheus_returns_nothing(promethe
             'vllm:request_queue_time_seconds_bucket{le=~"1(.0)?"}',
             'vllm:request_queue_time_seconds_bucket{le="3.0"}',
             '{__name__=~"vllm_num_requests_running"}',
+            "vllm_num_requests_running{}",
+            'vllm:num_requests_running{model="smol"}',
+            'vllm:num_requests_running{namespace="a"}',
+            'vllm:num_requests_running{instance="a"}',
+            'vllm:request_success_total{finished_reason="aborted"}',
+            'vllm:request_success_total{finished_reason="abort",team=""}',
             "sum(max_over_time(vllm:prompt_tokens_total{}[1m]))",
         )
     ]
     report = check(prometheus.base_url, "--spec", _spec(".", "live"), "--against", saved(dashboard(*queries), "b.json"))
     empty = [f"P{index}" for index, query in enumerate(queries) if not prometheus.query(query)]
     assert [subject.split()[1] for _, subject in report.faults] == empty
-    assert len(empty) == 6
+    assert len(empty) == 11
+
+
+def test_the_spelling_that_prometheus_stores_decides(prometheus, saved):
+    board = saved(dashboard("sglang_num_queue_reqs", "sglang:num_queue_reqs"), "b.json")
+    report = check(prometheus.base_url, "--against", board)
+    assert [(found["subject"][-2:], found["fix"]) for found in report.findings("dead-query")] == [
+        ("P1", "write sglang_num_queue_reqs")
+    ]
+    assert report.findings("query-waiting") == []
 
 
 def test_an_incomplete_answer_is_reported():

@@ -77,10 +77,9 @@ def test_names_that_depend_on_the_scraper(saved):
 
     board = saved(json.dumps({"panels": [{"targets": [{"expr": "sglang:num_running_reqs"}]}]}), "board.json")
     with serving({"/metrics": page}) as url:
-        report, dead = check(url), check(url, "--against", board).finding("dead-query")
+        report = check(url, "--against", board)
     assert (report.code, report.finding("scraper-differs")["subject"]) == (0, "Prometheus 2")
-    assert "as Prometheus 2 scrapes it" in dead["evidence"]
-    assert dead["fix"] == "write sglang_num_running_reqs"
+    assert "Prometheus 2 gets sglang_" in report.finding("scraper-differs")["evidence"]
 
 
 @pytest.mark.parametrize(
@@ -212,6 +211,21 @@ def test_a_container_without_a_published_port(docker):
 
 def test_no_engine_among_the_containers(docker):
     assert "none of the 0 running containers" in refusal("check", "docker")
+
+
+def test_the_key_in_the_environment(saved, monkeypatch):
+    monkeypatch.setenv("TOKENPAGER_API_KEY", "hunter2\n")
+    empty = {"status": "success", "data": {"resultType": "vector", "result": []}}
+    with serving({"/metrics": needing_a_key(SERVED)}) as url, FakeServer(otherwise=empty) as prometheus:
+        assert check(url).code == 0
+        assert "HTTP 401" in refusal("check", url, "--api-key-file", saved("other", "key"))
+        written = run("init", url)
+        assert (written.exit_code, "api_key_file" in written.stderr) == (0, True)
+        assert "hunter2" not in written.output + Path("tokenpager.yaml").read_text()
+        assert check().code == 0
+        saved(Path("tokenpager.yaml").read_text() + f"prometheus: {{url: '{prometheus.url}'}}", "tokenpager.yaml")
+        check(), check(prometheus.url, "--spec", "tokenpager.yaml")
+    assert {request.headers["Authorization"] for request in prometheus.received} == {None}
 
 
 def test_no_docker():

@@ -1,13 +1,16 @@
 """`tokenpager check`."""
 
+import sys
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 import click
 
+from tokenpager.cli.options import KEY_VARIABLE, key_from_environment
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.http import Access, bearer, read_secret
 from tokenpager.errors import UserError
-from tokenpager.live.check.against.files import read_queries
+from tokenpager.live.check.against.files import read_files
 from tokenpager.live.check.run import Check
 from tokenpager.live.check.sources import Sources
 from tokenpager.live.check.sources.server import Observation
@@ -38,7 +41,8 @@ class _Command(click.Command):
 @click.option("--model", help="The model label expected.")
 @click.option("--exercise", type=click.IntRange(1, 1000), metavar="N", help="Send N requests; verify their counts.")
 @click.option("--against", type=_FILE, multiple=True, metavar="FILE...", help="Dashboards and rules to check too.")
-@click.option("--api-key-file", type=_FILE, help="A bearer token for the server or Prometheus.")
+@click.option("--fix", is_flag=True, help="With --against: print a patch that renames metrics. It changes no file.")
+@click.option("--api-key-file", type=_FILE, help=f"A bearer token for the server.  [default: ${KEY_VARIABLE}]")
 @click.option("--ca-file", type=_FILE, help="The certificate of a private CA.")
 @click.option("--timeout", type=click.FloatRange(0.1, 3600), default=10, metavar="SECONDS", help="Default: 10.")
 @click.option("-v", "--verbose", is_flag=True, help="Also list the panels that work.")
@@ -50,6 +54,7 @@ def command(
     model: str | None,
     exercise: int | None,
     against: tuple[Path, ...],
+    fix: bool,
     api_key_file: Path | None,
     ca_file: Path | None,
     timeout: float,
@@ -64,14 +69,18 @@ def command(
     """
     if len(typed) > 2:
         raise click.UsageError("give one source, or two to preview an upgrade")
+    if fix and not against:
+        raise click.UsageError("--fix needs the files to mend; give them with --against")
     # A spec that merely lies in this folder may be about other servers than the one typed.
     if not spec_path and (target or not typed):
         spec_path = next((path for path in DEFAULT_PATHS if path.exists()), None)
     token = read_secret(api_key_file) if api_key_file else None
     access = Access(bearer(token), ca_file) if token or ca_file else None
     plan = load_plan(spec_path) if spec_path else None
-    sources = Sources(plan, bundle_root(spec_path) if spec_path else Path(), target, access, timeout)
-    queries = [query for path in against for query in read_queries(path)]
+    sources = Sources(
+        plan, bundle_root(spec_path) if spec_path else Path(), target, access, timeout, key_from_environment()
+    )
+    files = read_files(against)
 
     old = None
     if len(typed) == 2:
@@ -81,8 +90,19 @@ def command(
         observations = sources.observe(typed[0] if typed else "docker")
     else:
         observations = sources.observe_spec(directly=bool(exercise))
-    result = Check(sources, model, exercise or 0, queries).run(observations, old)
-    report(result.findings, as_json=as_json, text=as_text(result, verbose), fields=as_fields(result))
+    result = Check(sources, model, exercise or 0, files, fix).run(observations, old)
+    fields = as_fields(result) | ({"patch": result.patch} if fix else {})
+    prints_patch = fix and not as_json
+    if prints_patch:
+        click.echo(result.patch.encode(), nl=False)
+    unread = [str(file.path) for file in files if file.errors]
+    try:
+        with redirect_stdout(sys.stderr) if prints_patch else nullcontext():
+            report(result.findings, as_json=as_json, text=as_text(result, verbose), fields=fields)
+    except SystemExit:
+        if not unread:
+            raise
+    raise UserError(f"not checked, or only in part: {', '.join(unread)}; the file-not-read findings say why")
 
 
 def _one_server(sources: Sources, source: str) -> Observation:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from tokenpager.cli.options import KEY_VARIABLE, key_from_environment
 from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
 from tokenpager.live.init import starter_spec
@@ -15,7 +16,7 @@ _FILE = click.Path(path_type=Path)
 @click.command()
 @click.argument("urls", nargs=-1, metavar="[URL]...")
 @click.option("--spec", "spec_path", type=_FILE, help="Where to write it. Default: tokenpager.yaml.")
-@click.option("--api-key-file", type=_FILE, help="The servers' API key. The spec gets the path, not the key.")
+@click.option("--api-key-file", type=_FILE, help=f"A file with the servers' API key.  [default: ${KEY_VARIABLE}]")
 @click.option("--ca-file", type=_FILE, help="The certificate of a private CA.")
 def command(urls: tuple[str, ...], spec_path: Path | None, api_key_file: Path | None, ca_file: Path | None) -> None:
     """Write a first spec. With URLs, learn the engine, model and buckets from those servers."""
@@ -23,7 +24,7 @@ def command(urls: tuple[str, ...], spec_path: Path | None, api_key_file: Path | 
     # A new tokenpager.yaml would hide stack/tokenpager.yaml from every other command.
     for existing in filter(Path.exists, [path] if spec_path else DEFAULT_PATHS):
         raise _taken(existing)
-    text, notes = starter_spec(urls, path, api_key_file, ca_file)
+    text, notes = starter_spec(urls, path, api_key_file, ca_file, key_from_environment())
     _create(path, text)
     for note in notes:
         click.echo(printable(f"Note: {note}"), err=True)

@@ -1,8 +1,13 @@
 """Options that several verbs share."""
 
+import os
 from pathlib import Path
 
 import click
+
+from tokenpager.errors import UserError
+
+KEY_VARIABLE = "TOKENPAGER_API_KEY"
 
 spec_option = click.option(
     "--spec",
@@ -10,3 +15,11 @@ spec_option = click.option(
     type=click.Path(path_type=Path),
     help="The spec. Default: tokenpager.yaml, or stack/tokenpager.yaml.",
 )
+
+
+def key_from_environment() -> str:
+    """The inference servers' API key, or nothing."""
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise UserError(f"{KEY_VARIABLE}: expected the key alone, as one line of ASCII text")
+    return key

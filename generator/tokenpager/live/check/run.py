@@ -1,12 +1,14 @@
 """From observations to one result: contracts, what they mean for alerts and panels, and the findings."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from tokenpager.errors import UserError
-from tokenpager.live.check.against import Server, dead_queries
-from tokenpager.live.check.against.files import UserQuery
+from tokenpager.live.check.against import Review, review, unread_files
+from tokenpager.live.check.against.files import UserFile
+from tokenpager.live.check.against.metrics import Metrics, Server
 from tokenpager.live.check.contract import Contract, check_contract, default_plan, some
 from tokenpager.live.check.exercise import Exercise
 from tokenpager.live.check.impact import PARTIAL, Impact, Item, impact_of
@@ -33,6 +35,7 @@ class Group:
 class Result:
     groups: tuple[Group, ...]
     findings: tuple[Finding, ...]
+    patch: str = ""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,8 @@ class Check:
     sources: Sources
     model: str | None = None
     requests: int = 0
-    queries: Sequence[UserQuery] = ()
+    files: Sequence[UserFile] = ()
+    with_patch: bool = False
 
     def run(self, observations: Sequence[Observation], old: Observation | None = None) -> Result:
         if self.requests:
@@ -61,8 +65,10 @@ class Check:
             replace(finding, evidence=f"on {some(names, 3)}: {finding.evidence}") if len(checked) > 1 else finding
             for finding, names in findings.items()
         ]
-        listed += [*self._upgrade(old, *checked[0]), *self._against(checked)]
-        return Result(tuple(groups), tuple(sorted(listed, key=lambda finding: _WORST_FIRST.index(finding.severity))))
+        reviewed = self._against(checked)
+        listed += [*self._upgrade(old, *checked[0]), *unread_files(self.files), *reviewed.findings]
+        listed.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
+        return Result(tuple(groups), tuple(listed), reviewed.patch)
 
     def _contract(self, seen: Observation) -> Contract:
         if not seen.scrape:
@@ -105,16 +111,18 @@ class Check:
         signals = self.sources.catalogue.signals
         return upgrade_findings((old.scrape, before), (new.scrape, after), signals, self._expected_model(new))
 
-    def _against(self, checked: Sequence[tuple[Observation, Contract]]) -> Iterable[Finding]:
-        if not self.queries:
-            return ()
-        servers = []
-        for seen, contract in (alike[0] for alike in _alike(checked)):
-            if seen.scrape and contract.engine:
-                servers.append(Server(seen.scrape, contract, contract.engine))
-                for scraper, view in seen.other_views.items():
-                    servers.append(Server(view, self._contract(replace(seen, scrape=view)), contract.engine, scraper))
-        return dead_queries(self.queries, servers, self.sources.catalogue) if servers else ()
+    def _against(self, checked: Sequence[tuple[Observation, Contract]]) -> Review:
+        servers = [Server(seen.scrape, found, found.engine) for seen, found in checked if seen.scrape and found.engine]
+        if not self.files or not servers:
+            return Review()
+        added: list[str] = []
+        if plan := self.sources.plan:
+            added += [plan.labels.replica, *plan.labels.group_by]
+            added += [label for entry in plan.spec.targets.values() for label in entry.selector or entry.labels]
+        # With servers that it does not scrape, what Prometheus stores is not the whole truth.
+        through = [seen.prometheus for seen, _ in checked]
+        with through[0].as_prometheus() if through[0] and all(through) else nullcontext() as prometheus:
+            return review(self.files, Metrics(servers, self.sources.catalogue, prometheus), added, self.with_patch)
 
 
 def _alike(checked: Sequence[tuple[Observation, Contract]]) -> list[list[tuple[Observation, Contract]]]:

@@ -60,10 +60,10 @@ class _Server:
 
 
 def starter_spec(
-    urls: Sequence[str], path: Path, api_key_file: Path | None, ca_file: Path | None
+    urls: Sequence[str], path: Path, api_key_file: Path | None, ca_file: Path | None, default_key: str = ""
 ) -> tuple[str, list[str]]:
     """Its text, and what the user should know about the servers."""
-    access = Access(bearer(read_secret(api_key_file)) if api_key_file else {}, ca_file)
+    access = Access(bearer(read_secret(api_key_file) if api_key_file else default_key), ca_file)
     addresses = {address.url: address for address in (typed_address(url, access, 10) for url in urls)}
     servers = [_learn(address) for address in addresses.values()]
     targets: dict[str, list[_Server]] = {}
@@ -75,7 +75,10 @@ def starter_spec(
     example = _EXAMPLE.format(engines=", ".join(load_catalogue().engines))
     text = _HEAD + ("".join(f"{line}\n" for line in lines) or example) + _TAIL
     plan = make_plan(parse_spec(text, str(path)))
-    return text, [*(note for server in servers for note in server.notes), *plan.notes]
+    notes = [note for server in servers for note in server.notes]
+    if urls and default_key and not api_key_file:
+        notes.append("Prometheus and the probe read keys from files: save the key as one, and set `api_key_file`")
+    return text, [*notes, *plan.notes]
 
 
 def _learn(address: Address) -> _Server:

@@ -19,8 +19,8 @@ ACCEPT_HEADERS = {
 
 _FIXES = {
     400: "a llama.cpp router wants ?model=NAME after /metrics",
-    401: "give the server's API key with --api-key-file, or the target's api_key_file",
-    403: "give the server's API key with --api-key-file, or the target's api_key_file",
+    401: "give the server's API key with --api-key-file, TOKENPAGER_API_KEY or the target's api_key_file",
+    403: "give the server's API key with --api-key-file, TOKENPAGER_API_KEY or the target's api_key_file",
     404: "check the address, and that metrics are switched on",
     501: "metrics are switched off",
     503: "the server is still loading its model, or overloaded; try again shortly",

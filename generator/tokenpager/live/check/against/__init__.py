@@ -1,171 +1,190 @@
-"""Which of other people's queries are dead on these servers, and what to write instead."""
+"""Which of a user's own queries return nothing or can never fire on these servers, and what to write instead."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from tokenpager.catalogue import Catalogue
-from tokenpager.live.check.against.files import UserQuery
-from tokenpager.live.check.against.selectors import Wanted, problems_of
-from tokenpager.live.check.contract import Contract, some
-from tokenpager.live.check.signals import NEARLY_SAME, State, has_finished, known_metrics, likeness, stem
-from tokenpager.live.scrape import Sample, Scrape
-from tokenpager.live.scrape.readings import bare_name, is_own
-from tokenpager.model import Engine, Finding
+from tokenpager.errors import UserError
+from tokenpager.live.check.against.files import UserFile, UserQuery
+from tokenpager.live.check.against.labels import USUAL_TARGET_LABELS, LabelJudge
+from tokenpager.live.check.against.metrics import Metrics
+from tokenpager.live.check.against.patch import Renames, patch_of
+from tokenpager.live.check.against.selectors import Problem, Selector, combined, parse, problems_of, renamed
+from tokenpager.live.check.against.thresholds import Range, impossible_thresholds, range_of
+from tokenpager.model import Finding
 
-_PARTS = ("_bucket", "_sum", "_count")
 _LONGEST_SHOWN = 400
+_LONGEST_CHAIN = 20  # of recording rules that read each other
 
 
 @dataclass(frozen=True)
-class _Problem:
-    what: str
-    advice: str = ""
-    rename: tuple[str, str] | None = None
-    passing: bool = False  # the metric will come with traffic or a feature
+class Review:
+    findings: tuple[Finding, ...] = ()
+    patch: str = ""
 
 
-@dataclass(frozen=True)
-class Server:
-    """One scraper's view of one engine."""
-
-    scrape: Scrape
-    contract: Contract
-    engine: Engine
-    scraper: str = ""  # named when curl sees other names
-
-
-def dead_queries(queries: Sequence[UserQuery], servers: Sequence[Server], catalogue: Catalogue) -> Iterator[Finding]:
-    """A query is dead for a scraper when none of the servers gives it data."""
-    recorded = {query.records: query for query in queries if query.records}
-    scrapers = dict.fromkeys(server.scraper for server in servers)
-    judges = {name: [_Judge(s, catalogue, recorded) for s in servers if s.scraper == name] for name in scrapers}
-    checked = dead = 0
+def review(files: Sequence[UserFile], metrics: Metrics, target_labels: Collection[str], with_patch: bool) -> Review:
+    """`target_labels` are those that the spec says Prometheus adds."""
+    queries = [query for file in files for query in file.queries]
+    judge = _Judge(queries, metrics, target_labels)
+    findings: list[Finding] = []
+    renames = {}
+    judged = faulty = 0
     for query in queries:
-        verdicts = {name: _best([judge.problems(query) for judge in listed]) for name, listed in judges.items()}
-        checked += any(problems is not None for problems in verdicts.values())
-        if failing := next(((name, problems) for name, problems in verdicts.items() if problems), None):
-            finding = _finding(query, *failing)
-            dead += finding.severity != "info"
-            yield finding
-    evidence = f"{dead} dead of {checked} queries on engine metrics; {len(queries) - checked} others were not judged"
-    yield Finding("queries-checked", "info", "your files", evidence, "")
+        problems = judge.problems(query)
+        certain = dict(p.rename for p in problems or () if p.rename and p.is_certain)
+        mended = replace(query, text=renamed(query.text, dict(p.rename for p in problems or () if p.rename)))
+        remaining = [p for p in judge.problems(mended) or () if p.is_fault] if mended != query else None
+        limits = list(dict.fromkeys(judge.thresholds(mended)))
+        # A rename must leave the query working. One that wakes a wrong threshold could make it fire for ever.
+        works = remaining == [] and not limits
+        if works and mended.text == renamed(query.text, certain):
+            renames[query] = certain
+        found = [_empty(query, problems, mended.text if works else "", remaining or [], limits)] if problems else []
+        if limits and not any(problem.is_fault for problem in problems or ()):
+            what, advice = ("; ".join(parts) for parts in zip(*limits, strict=True))
+            found.append(Finding("impossible-threshold", "error", _subject(query), _quoted(query, what), advice))
+        judged += problems is not None or bool(found)
+        faulty += any(finding.severity != "info" for finding in found)
+        findings += found
+    evidence = f"{faulty} dead of {judged} queries on engine metrics; {len(queries) - judged} others were not judged"
+    findings.append(Finding("queries-checked", "info", "your files", evidence, ""))
+    if not with_patch:
+        return Review(tuple(findings))
+    patched = _patched(files, renames)
+    return Review((*findings, *patched.findings), patched.patch)
 
 
-def _best(verdicts: Sequence[list[_Problem] | None]) -> list[_Problem] | None:
-    judged = [problems for problems in verdicts if problems is not None]
-    return min(judged, key=lambda problems: (sum(not p.passing for p in problems), len(problems)), default=None)
+def unread_files(files: Sequence[UserFile]) -> Iterator[Finding]:
+    for file in files:
+        yield from (Finding("file-not-read", "error", str(file.path), error, "") for error in file.errors)
+        if not file.errors and not file.queries:
+            yield Finding("no-queries", "info", str(file.path), "it has no Prometheus query", "")
 
 
-def _finding(query: UserQuery, scraper: str, found: Sequence[_Problem]) -> Finding:
-    problems = list(dict.fromkeys(found))
-    lasting = [problem for problem in problems if not problem.passing]
-    subject = f"{query.place} {query.title}".strip()
-    seen = f"as {scraper} scrapes it, " if scraper else ""
-    evidence = f"{_short(query.text)}: {seen}{'; '.join(problem.what for problem in lasting or problems)}"
-    if not lasting:
-        return Finding("query-waiting", "info", subject, evidence, "")
-    rewritten = query.text
-    for old, new in (problem.rename for problem in lasting if problem.rename):
-        rewritten = re.sub(rf"(?<![\w:]){re.escape(old)}(?![\w:])", new, rewritten)
-    advice = [f"write {_short(rewritten)}"] if rewritten != query.text else []
-    advice += dict.fromkeys(problem.advice for problem in lasting if problem.advice)
-    return Finding("dead-query", "error", subject, evidence, "; ".join(advice))
+def _patched(files: Sequence[UserFile], renames: Renames) -> Review:
+    findings, patch, count = [], "", 0
+    for file in files:
+        try:
+            patch += patch_of(file, renames)
+            count += sum(query in renames for query in file.queries)
+        except UserError as error:
+            findings.append(Finding("patch", "warning", str(file.path), str(error), ""))
+    evidence = f"it mends {count} of the dead queries; it holds only certain renames that leave a query working"
+    fix = "read it, then apply it with `git apply` or `patch -p1`" if patch else ""
+    return Review((*findings, Finding("patch", "info", "the patch", evidence, fix)), patch)
+
+
+def _empty(
+    query: UserQuery, problems: list[Problem], working: str, remaining: list[Problem], limits: list[tuple[str, str]]
+) -> Finding:
+    faults = [problem for problem in problems if problem.is_fault]
+    shown = list(dict.fromkeys([*faults, *remaining] if faults else problems))
+    what = [problem.what for problem in shown]
+    advice = [f"write {_short(working)}"] if working else ["{} is now {}".format(*p.rename) for p in shown if p.rename]
+    advice += [problem.advice for problem in shown if problem.advice]
+    if not faults:
+        return Finding("query-waiting", "info", _subject(query), _quoted(query, "; ".join(what)), "; ".join(advice))
+    advice += [f"{why}; {remedy}" for why, remedy in limits]
+    fix = "; ".join(dict.fromkeys(advice))
+    return Finding("dead-query", "error", _subject(query), _quoted(query, "; ".join(what)), fix)
+
+
+def _subject(query: UserQuery) -> str:
+    return f"{query.place} {query.title}".strip()
+
+
+def _quoted(query: UserQuery, what: str) -> str:
+    return f"{_short(query.text)}: {what}"
 
 
 def _short(query: str) -> str:
-    line = re.sub(r"\s*\n\s*", " ", query)
+    # On one line, a comment would swallow the rest of the query.
+    line = query if "#" in query else re.sub(r"\s*\n\s*", " ", query)
     return line if len(line) <= _LONGEST_SHOWN else f"{line[:_LONGEST_SHOWN]} ..."
 
 
 class _Judge:
-    def __init__(self, server: Server, catalogue: Catalogue, recorded: Mapping[str, UserQuery]) -> None:
-        self._server, self._engine, self._series = server, server.engine, server.scrape.series
-        self._catalogue, self._recorded = catalogue, recorded
-        self._results: dict[UserQuery, list[_Problem] | None] = {}
-        self._served = has_finished(server.scrape, server.engine, catalogue.signals)
-        self._by_stem = {stem(bare): name for name in self._series if (bare := bare_name(name, self._engine))}
-        self._signals: dict[str, str] = {}
-        for engine in (self._engine, *catalogue.engines.values()):
-            for signal, sources in engine.sources.items():
-                for name in (n for source in sources if is_own(source.metric, engine) for n in source.spellings()):
-                    self._signals.setdefault(name, signal)
+    """Follows the recording rules in the same files."""
 
-    def problems(self, query: UserQuery) -> list[_Problem] | None:
-        if query not in self._results:
-            self._results[query] = None  # a rule may read itself
-            self._results[query] = problems_of(query.text, self._of_selector)
-        return self._results[query]
+    def __init__(self, queries: Sequence[UserQuery], metrics: Metrics, target_labels: Collection[str]) -> None:
+        self._metrics = metrics
+        self._rules: dict[str, list[UserQuery]] = {}
+        for query in queries:
+            if query.records:
+                self._rules.setdefault(query.records, []).append(query)
+        self._problems: dict[UserQuery, list[Problem] | None] = {}
+        self._ranges: dict[str, Range | None] = {}
+        self._depth = 0
+        added = {label for sample in metrics.samples("up") for label in sample.labels}
+        exported = {
+            label for name in metrics.scraped if metrics.owner(name) for label in metrics.scraped[name][0].labels
+        }
+        targets = {*USUAL_TARGET_LABELS, *target_labels, *added}
+        self._labels = LabelJudge(metrics.model_labels, targets, exported, metrics.is_stored)
+        self.highest_edge, self.is_part_of = metrics.highest_edge, metrics.is_part_of
 
-    def _of_selector(self, wanted: Wanted) -> list[_Problem] | None:
-        if wanted.is_regex:
-            return self._of_pattern(wanted.name)
-        if wanted.name in self._series:
-            return list(self._of_labels(wanted, self._series[wanted.name]))
-        if rule := self._recorded.get(wanted.name):
-            inherited = self.problems(rule)
-            what = f"{wanted.name} is recorded from an empty query"
-            return inherited and [_Problem(what, f"mend {rule.place}", passing=all(p.passing for p in inherited))]
-        owner = next((e for e in self._catalogue.engines.values() if is_own(wanted.name, e)), None)
-        # A second colon is a recording rule from a file that we were not given.
-        return [self._absent(wanted.name, owner)] if owner and wanted.name.count(":") < 2 else None
+    def problems(self, query: UserQuery) -> list[Problem] | None:
+        if query not in self._problems and self._depth < _LONGEST_CHAIN:
+            self._problems[query] = None  # a rule may read itself
+            self._depth += 1
+            self._problems[query] = problems_of(query.text, lambda selector: self._of_selector(selector, query))
+            self._depth -= 1
+        return self._problems.get(query)
 
-    def _of_pattern(self, pattern: str) -> list[_Problem] | None:
+    def thresholds(self, query: UserQuery) -> Iterator[tuple[str, str]]:
+        for text in (query.text, *(f"({query.text}\n) > {threshold}" for threshold in query.thresholds)):
+            yield from impossible_thresholds(text, self)
+
+    def range_of(self, name: str) -> Range | None:
+        if name not in self._ranges:
+            self._ranges[name] = None
+            rules = self._rules.get(name, ())
+            if len(rules) == 1:
+                self._ranges[name] = range_of(parse(rules[0].text), self)
+            elif not rules:
+                self._ranges[name] = self._metrics.range_of(name)
+        return self._ranges[name]
+
+    def _of_selector(self, selector: Selector, query: UserQuery) -> list[Problem] | None:
+        name, metrics = selector.name, self._metrics
+        if selector.is_regex:
+            return self._of_pattern(name, query)
+        if name in self._rules and name not in metrics.scraped:
+            return self._of_recorded(name)
+        if not (owner := metrics.owner(name)):
+            return None
+        # production-stack's router exports vLLM's names, labelled by `server`.
+        of_router = bool(owner.router_label and re.search(rf"\b{owner.router_label}\s*[=!,)]", query.text))
+        of_router |= bool(query.lists and query.lists == owner.router_label)
+        spelled = name if metrics.is_stored else metrics.spelled_otherwise(name) or name
+        samples = metrics.samples(spelled)
+        if of_router and not any(owner.router_label in sample.labels for sample in samples):
+            return [Problem(f"{name} by {owner.router_label} is a router's, and none is here", is_fault=False)]
+        if not samples:
+            return [metrics.why_absent(name, owner)]
+        listed = ((query.lists, "=~", ".+"),) if query.lists else ()
+        selector = replace(selector, matchers=(*selector.matchers, *listed))
+        if problem := self._labels.problem(selector, samples, metrics.is_counter(name)):
+            return [problem]
+        if spelled != name:
+            what = f"this scrape spells it {spelled}, but some scrapers store it as {name}"
+            return [Problem(what, "change nothing until you have checked it against your Prometheus", is_fault=False)]
+        return []
+
+    def _of_recorded(self, name: str) -> list[Problem] | None:
+        rules = self._rules[name]
+        inherited = combined([self.problems(rule) for rule in rules], any_will_do=True)
+        is_fault = any(problem.is_fault for problem in inherited or ())
+        advice = f"mend {rules[0].place}" if is_fault else ""
+        return inherited and [Problem(f"{name} is recorded from an empty query", advice, is_fault=is_fault)]
+
+    def _of_pattern(self, pattern: str, query: UserQuery) -> list[Problem] | None:
         try:
-            if any(re.fullmatch(pattern, name) for name in self._series):
+            if any(re.fullmatch(pattern, name) for name in (*self._metrics.scraped, *self._rules)):
                 return []
-            known = (name + part for name in self._signals for part in ("", *_PARTS))
-            example = next((name for name in known if re.fullmatch(pattern, name)), None)
+            example = next((name for name in self._metrics.catalogued if re.fullmatch(pattern, name)), None)
         except re.error:
             return None
-        problems = self._of_selector(Wanted(example)) if example else None
-        return problems and [replace(p, rename=None, advice=p.rename[1] if p.rename else p.advice) for p in problems]
-
-    def _of_labels(self, wanted: Wanted, samples: Sequence[Sample]) -> Iterator[_Problem]:
-        """Only these two labels: others may be Prometheus's own, or get a value with a later event."""
-        for label, operator, value in wanted.matchers:
-            values = list(dict.fromkeys(sample.labels[label] for sample in samples if label in sample.labels))
-            if label in ("le", self._server.scrape.model_label) and values and not _can_match(operator, value, values):
-                same = next((other for other in values if other.removesuffix(".0") == value.removesuffix(".0")), None)
-                advice = f'use {label}="{same}"' if same else f"its values are {some(values, 40)}"
-                yield _Problem(f'{wanted.name} has no {label}{operator}"{value}"', advice)
-
-    def _absent(self, name: str, owner: Engine) -> _Problem:
-        what, bare = f"{name} is not exported", bare_name(name, owner) or name
-        part = next((part for part in _PARTS if name.endswith(part) and name not in self._signals), "")
-        if owner.name == self._engine.name and (respelled := self._by_stem.get(stem(bare))):
-            return _Problem(what, rename=(name, respelled))
-        if f"{name}_bucket" in self._series:
-            return _Problem(f"{name} is a histogram", "add _bucket, _sum or _count to its name")
-        family = name.removesuffix(part)
-        signal = self._signals.get(family) or self._signals.get(f"{family}_total")
-        found = self._server.contract.signals.get(signal or "")
-        if found and (now := found.renamed_to or next(iter(found.metrics), None)) and now + part in self._series:
-            return _Problem(what, rename=(name, now + part))
-        if advice := owner.retired.get(bare.removesuffix(part)) if owner.name == self._engine.name else None:
-            return _Problem(what, f"use {advice}")
-        if found and found.state in (State.WAITING, State.OPTIONAL) and owner.name == self._engine.name:
-            return _Problem(f"{what}: {found.cause}", passing=True)
-        if found:
-            return _Problem(f"{what}: {found.cause or 'it is gone'}", "there is no replacement on this server")
-        return self._uncatalogued(name, bare.removesuffix(part), part)
-
-    def _uncatalogued(self, name: str, bare: str, part: str) -> _Problem:
-        what = f"{name} is not exported"
-        if stem(bare) in known_metrics(self._engine):
-            waits = not self._served and not self._server.contract.layouts
-            advice = "this release has dropped it, or it needs a feature that is off; there is no replacement"
-            return _Problem(f"{what} yet" if waits else what, advice, passing=waits)
-        names = (other for other in self._server.scrape.families() if is_own(other, self._engine))
-        scores = ((likeness(bare, bare_name(other, self._engine) or ""), other) for other in names)
-        score, nearest = max(scores, default=(0, ""))
-        if score >= NEARLY_SAME and nearest + part in self._series:
-            return _Problem(what, f"did you mean {nearest + part}?")
-        return _Problem(what, f"no {self._engine.title} release that tokenpager knows has it; is it a router's?")
-
-
-def _can_match(operator: str, value: str, values: Sequence[str]) -> bool:
-    try:
-        return operator[0] == "!" or any(value == v if operator == "=" else re.fullmatch(value, v) for v in values)
-    except re.error:
-        return True
+        problems = self._of_selector(Selector(example), query) if example else None
+        return problems and [replace(problem, is_certain=False) for problem in problems]

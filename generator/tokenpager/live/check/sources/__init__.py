@@ -4,14 +4,13 @@ import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.clients.access import prometheus_access, scrape_access
-from tokenpager.clients.http import Access, redacted
-from tokenpager.clients.prometheus import Prometheus, prometheus_of
+from tokenpager.clients.http import Access, bearer, redacted
 from tokenpager.document import decode
 from tokenpager.errors import UserError, suggest
 from tokenpager.live.check.sources.containers import Container, find_containers
@@ -35,6 +34,7 @@ class Sources:
     target_name: str | None = None
     access: Access | None = None  # from the command line, ahead of the spec's
     timeout: float = 10
+    default_key: str = field(default="", repr=False)  # for servers that get no other credentials
 
     @property
     def catalogue(self) -> Catalogue:
@@ -52,6 +52,14 @@ class Sources:
             remedy = suggest(self.target_name, (target.name for target in every)) if every else "give --spec too"
             raise UserError(f"--target: {self.target_name} is unknown; {remedy}")
         return chosen
+
+    @property
+    def prometheus(self) -> Address:
+        """The spec's own, or else the one that compose or `up` runs on this machine."""
+        assert self.plan
+        if section := self.plan.spec.prometheus:
+            return Address(section.url, prometheus_access(section, self.root), self.timeout)
+        return Address(f"http://127.0.0.1:{self.plan.spec.stack.ports.prometheus}", timeout=self.timeout)
 
     def observe(self, source: str) -> list[Observation]:
         if source == "-":
@@ -73,29 +81,34 @@ class Sources:
         through = [t for t in self.targets if self.plan.spec.targets[t.name].selector or not directly]
         through = [t for t in through if self.plan.spec.prometheus or self.plan.spec.targets[t.name].selector]
         jobs = {
-            address.url: partial(self._server, replace(address, access=self.access or address.access), target)
+            address.url: partial(self._server, replace(address, access=self._access(address.access)), target)
             for target in self.targets
             if target not in through
             for address in target_addresses(target, self.plan, self.root, self.timeout)
         }
         if not through:
             return _each(jobs)
-        with prometheus_of(self.plan.spec, self.root, self.timeout) as prometheus:
-            return [*observe_prometheus(prometheus, self.plan, through), *_each(jobs, must_reach_one=False)]
+        return [*observe_prometheus(self.prometheus, self.plan, through), *_each(jobs, must_reach_one=False)]
+
+    def _access(self, from_spec: Access | None = None) -> Access:
+        access = self.access or from_spec or Access()
+        has_credentials = any(name.lower() == "authorization" for name in access.headers)
+        return access if has_credentials else replace(access, headers={**access.headers, **bearer(self.default_key)})
 
     def _url(self, source: str) -> list[Observation]:
-        address = typed_address(source, self.access or Access(), self.timeout)
+        address = typed_address(source, self._access(), self.timeout)
         if self.plan and (section := self.plan.spec.prometheus) and section.url == address.url:
-            return self._prometheus(replace(address, access=self.access or prometheus_access(section, self.root)))
+            address = replace(address, access=self.access) if self.access else self.prometheus
+            return observe_prometheus(address, self.plan, self.targets)
         address, target = self._as_in_spec(address)
         try:
             observation = self._server(address, target)
+            if (observation.scrape and detect_engines(observation.scrape, self.engines)) or not is_prometheus(address):
+                return [observation]
         except BadScrape:
-            if self._is_prometheus(address):
-                return self._prometheus(address)
-            raise
-        is_engine = observation.scrape and detect_engines(observation.scrape, self.engines)
-        return self._prometheus(address) if not is_engine and self._is_prometheus(address) else [observation]
+            if not is_prometheus(address):
+                raise
+        return observe_prometheus(address, self.plan, self.targets)
 
     def _as_in_spec(self, typed: Address) -> tuple[Address, Target | None]:
         """The spec's secrets go only to its own URLs, or to a target chosen by name."""
@@ -104,21 +117,12 @@ class Sources:
         for target in self.targets:
             for address in target_addresses(target, self.plan, self.root, self.timeout):
                 if address.url == typed.url:
-                    return replace(
-                        address, access=self.access or address.access, params=typed.params or address.params
-                    ), target
+                    params = typed.params or address.params
+                    return replace(address, access=self._access(address.access), params=params), target
         if not self.target_name:
             return typed, None
         access = self.access or scrape_access(self.plan.spec.targets[self.target_name], self.root)
-        return replace(typed, access=access), self.targets[0]
-
-    def _is_prometheus(self, address: Address) -> bool:
-        with Prometheus(address.url, address.access, self.timeout) as prometheus:
-            return is_prometheus(prometheus)
-
-    def _prometheus(self, address: Address) -> list[Observation]:
-        with Prometheus(address.url, address.access, self.timeout) as prometheus:
-            return observe_prometheus(prometheus, self.plan, self.targets)
+        return replace(typed, access=self._access(access)), self.targets[0]
 
     def _server(self, address: Address, target: Target | None) -> Observation:
         observation = observe_server(address, self.engines, target.engine if target else None)
@@ -127,7 +131,7 @@ class Sources:
     def _container(self, container: Container) -> Observation:
         if not container.url:
             raise UserError(f"docker:{container.name}: it has no port to reach; publish the engine's port with -p")
-        address = Address(container.url, self.access or Access(), self.timeout)
+        address = Address(container.url, self._access(), self.timeout)
         observation = observe_server(address, self.engines, container.engine)
         return self._assigned(replace(observation, name=f"docker:{container.name}"))
 

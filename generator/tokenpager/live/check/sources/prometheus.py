@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
@@ -9,7 +10,7 @@ from tokenpager.catalogue import Catalogue
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.check.contract import default_plan, metrics_off
-from tokenpager.live.check.sources.server import Observation
+from tokenpager.live.check.sources.server import Address, Observation
 from tokenpager.live.scrape import Sample, Scrape, detect_engines
 from tokenpager.live.scrape.readings import is_own
 from tokenpager.model import Finding, Target
@@ -22,19 +23,21 @@ _SLACK = 1.1
 _TARGET_GROUP = "tokenpager-target-"
 
 
-def is_prometheus(prometheus: Prometheus) -> bool:
-    with suppress(UserError):
+def is_prometheus(address: Address) -> bool:
+    with suppress(UserError), address.as_prometheus() as prometheus:
         return [series.value for series in prometheus.query("vector(1)")] == [1]
     return False
 
 
-def observe_prometheus(prometheus: Prometheus, plan: Plan | None, targets: Sequence[Target]) -> list[Observation]:
+def observe_prometheus(address: Address, plan: Plan | None, targets: Sequence[Target]) -> list[Observation]:
     """Each replica of the targets; without a plan, every replica that has an engine's metrics."""
-    store = _Store(prometheus, plan)
-    found = [seen for target in targets for seen in store.observe(target)] if plan else list(store.observe(None))
+    with address.as_prometheus() as prometheus:
+        store = _Store(prometheus, plan)
+        found = [seen for target in targets for seen in store.observe(target)] if plan else list(store.observe(None))
     fix = "check the store's health and limits, then run this again"
-    warnings = tuple(Finding("incomplete-answer", "warning", "Prometheus", text, fix) for text in prometheus.warnings)
-    return [*found, Observation(prometheus.base_url, None, findings=warnings)] if warnings else found
+    if warnings := [Finding("incomplete-answer", "warning", "Prometheus", text, fix) for text in prometheus.warnings]:
+        found.append(Observation(address.url, None, findings=tuple(warnings)))
+    return [replace(seen, prometheus=address) for seen in found]
 
 
 class _Store:

@@ -9,6 +9,7 @@ from tokenpager import units
 from tokenpager.clients.access import scrape_access
 from tokenpager.clients.http import Access, Http, redacted
 from tokenpager.clients.openai import OpenAI
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import TimedOut, UserError
 from tokenpager.live.check.contract import metrics_off
 from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, detect_engines, fetch_scrape
@@ -27,16 +28,21 @@ class Address:
     path: str | None = None
     params: Mapping[str, list[str]] = field(default_factory=dict, repr=False)
 
+    def as_prometheus(self) -> Prometheus:
+        return Prometheus(self.url, self.access, self.timeout)
+
 
 @dataclass(frozen=True)
 class Observation:
+    """What a source of any kind gives about one server."""
+
     name: str
     scrape: Scrape | None  # None when `findings` say why there is none
     target: Target | None = None
     version: str | None = None
     findings: tuple[Finding, ...] = ()
     address: Address | None = None  # only for a server that we can send requests to
-    other_views: Mapping[str, Scrape] = field(default_factory=dict)  # by scraper, where names are spelled otherwise
+    prometheus: Address | None = None  # the one that it was read through
 
 
 def typed_address(text: str, access: Access, timeout: float) -> Address:
@@ -73,8 +79,8 @@ def observe_server(address: Address, engines: Sequence[Engine], expected: Engine
         detected = detect_engines(scrape, engines)
         if not detected:
             return Observation(address.url, scrape)
-        views, findings = _as_prometheus_sees_it(http, address, scrape, detected[0])
-        return Observation(address.url, scrape, None, ask_version(http, detected[0]), findings, address, views)
+        findings = _as_prometheus_sees_it(http, address, scrape, detected[0])
+        return Observation(address.url, scrape, None, ask_version(http, detected[0]), findings, address)
 
 
 def ask_version(http: Http, engine: Engine) -> str | None:
@@ -116,10 +122,8 @@ def _is_not_found(answer: Scrape | UserError) -> bool:
     return isinstance(answer, NoMetrics) and answer.status == 404
 
 
-def _as_prometheus_sees_it(
-    http: Http, address: Address, plain: Scrape, engine: Engine
-) -> tuple[dict[str, Scrape], tuple[Finding, ...]]:
-    views, findings = {}, []
+def _as_prometheus_sees_it(http: Http, address: Address, plain: Scrape, engine: Engine) -> tuple[Finding, ...]:
+    findings = []
     if not (plain.content_type or "").lower().startswith(("text/plain", "application/openmetrics-text")):
         evidence = f"Prometheus 3 refuses a page whose Content-Type is {plain.content_type or 'missing'}"
         fix = "correct the proxy in front of it, or scrape with `fallback_scrape_protocol: PrometheusText0.0.4`"
@@ -134,11 +138,10 @@ def _as_prometheus_sees_it(
             findings.append(Finding("scraper-differs", "error", scraper, f"with its Accept header: {error}", fix))
             continue
         if (seen := _prefixes(view.series, engine)) != (usual := _prefixes(plain.series, engine)):
-            views[scraper] = view
             evidence = f"curl gets names that start with {usual}, and {scraper} gets {seen or 'none of them'}"
             fix = "nothing for tokenpager, which reads both; your own queries must use what Prometheus stores"
             findings.append(Finding("scraper-differs", "info" if seen else "error", scraper, evidence, fix))
-    return views, tuple(findings)
+    return tuple(findings)
 
 
 def _prefixes(names: Iterable[str], engine: Engine) -> str:
