@@ -175,6 +175,7 @@ class Target:
     model: str | None  # the model label expected
     min_replicas: int
     startup_grace: int
+    prefill_allowance: int
     probed: bool
     slos: tuple[Slo, ...]
 

@@ -108,6 +108,7 @@ PROBE_LABELS = frozenset({PROBE_REPLICA, "state", "outcome", "result", "code", "
 PROBE_STATE = "tokenpager_probe_state"  # {state}: 1 for the current ProbeState, 0 for the others
 PROBE_REQUESTS = "tokenpager_probe_requests_total"  # {outcome}: ok, error, rejected, timeout, unreachable
 PROBE_SLO_REQUESTS = "tokenpager_probe_slo_requests_total"  # {slo, result}: good, bad
+PROBE_CORRUPT_OUTPUT = "tokenpager_probe_corrupt_output"  # 1 while the last answer had NaN logprobs
 PROBE_DURATION = "tokenpager_probe_duration_seconds"
 PROBE_ENGINE_INFO = "tokenpager_probe_engine_info"  # {version}
 PROBE_FINDING = "tokenpager_contract_finding"  # {code, subject, level}: 1 while `check` would report it
@@ -120,7 +121,8 @@ PROBE_DISCOVERY_OK = "tokenpager_probe_discovery_ok"  # 1 while the probe can li
 class ProbeState(StrEnum):
     SERVING = "serving"  # recent progress, or an answer to the probe
     SLEEPING = "sleeping"
-    STALLED = "stalled"  # no progress, and the probe's request timed out
+    WAITING = "waiting"  # no progress, which may yet be a long prefill
+    STALLED = "stalled"  # no progress, and no answer to the probe
     FAILING = "failing"  # no progress, and a request that used to work now gets server errors
     LOADING = "loading"
     UNREACHABLE = "unreachable"

@@ -136,6 +136,28 @@ def test_a_server_that_fails_midway_is_never_no_drift(server, baseline, after, f
     assert baseline.read_bytes() == kept
 
 
+def garbage(logprob):
+    """What a model with NaN logits gives on either endpoint. `logprob` is False for a server that sends none."""
+    entry = {"token": "!", "logprob": logprob}
+    logprobs = None if logprob is False else {"content": [{**entry, "top_logprobs": [entry]}] * 4}
+    return 200, {"choices": [{"text": "!!!!", "logprobs": logprobs}]}
+
+
+@pytest.mark.parametrize("logprob", [float("nan"), float("-inf"), None, -9999.0, False, -11.76])
+def test_corrupt_output_is_never_stored_and_never_passes(server, baseline, logprob):
+    server.intercept = lambda path, _: path.endswith("completions") and garbage(logprob)
+    kept = baseline.read_bytes()
+    for result in (run("record", server.url, "--out", baseline, "--force"), run("compare", baseline, server.url)):
+        assert (result.exit_code, "output is corrupt" in result.stderr) == (2, True)
+    assert baseline.read_bytes() == kept
+
+
+def test_one_prompt_with_nan_is_enough_to_refuse(server):
+    server.intercept = lambda path, body: "v1" in path and body and body.get("prompt") == "3**7=?" and garbage(None)
+    with pytest.raises(UserError, match="output is corrupt"):
+        canary.record(server.url)
+
+
 def test_a_hung_server_is_exit_2(server, baseline):
     server.intercept = lambda *_: time.sleep(1)
     result = run("compare", baseline, server.url, "--timeout", 0.1)

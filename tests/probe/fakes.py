@@ -2,6 +2,7 @@
 
 import threading
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -81,7 +82,11 @@ class ProbeClient:
 def probing(target, root=Path(), **spec):
     """The probe on one target named chat, which by default is quick to ask and slow to give up."""
     target = {"engine": "vllm", **target, "probe": {"quiet": "1s", **target.get("probe", {})}}
-    fleets = fleets_of(plan_of({"targets": {"chat": target}, **spec}), root)
+    plan = plan_of({"targets": {"chat": target}, **spec})
+    if "patience" in target["probe"]:
+        # A spec cannot make the allowance as short as a test wants it.
+        plan = replace(plan, targets=(replace(plan.targets[0], prefill_allowance=0),))
+    fleets = fleets_of(plan, root)
     with ProbeServer("127.0.0.1", 0, fleets) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         for fleet in fleets:

@@ -7,10 +7,10 @@ import time
 import pytest
 import trustme
 
-from tests.probe.fakes import COMPLETION, FakeVllm, probing
+from tests.probe.fakes import COMPLETION, EMBEDDING, FakeVllm, probing
 from tests.support.fake_server import FakeServer
 from tests.support.tools import wait_until
-from tokenpager.live.probe import watcher
+from tokenpager.live.probe import verdict, watcher
 from tokenpager.live.probe.scraper import Scraper
 from tokenpager.names import PROBE_REPLICA
 
@@ -40,7 +40,7 @@ def test_an_idle_hang_a_thaw_and_a_crash_show_in_the_metrics_and_the_health_rout
 
         probe.reaches("serving")
         sent = json.loads(engine.asked("/v1/completions")[0].body)
-        assert sent == {"model": "smol", "prompt": "Hello", "max_tokens": 1}
+        assert sent == {"model": "smol", "prompt": "Hello", "max_tokens": 1, "temperature": 0, "logprobs": 1}
         assert probe.value("tokenpager_probe_engine_info", version="0.32.0") == 1
         engine.thawed.clear()
         probe.reaches("stalled")
@@ -53,7 +53,7 @@ def test_an_idle_hang_a_thaw_and_a_crash_show_in_the_metrics_and_the_health_rout
         assert [probe.get(path).status_code for path in ("/", "/health/nope", "/health/chat/nope")] == [404] * 3
 
 
-def test_a_busy_engine_gets_no_request_and_every_counter_starts_at_zero(engine):
+def test_a_busy_engine_gets_no_request_at_first_and_every_counter_starts_at_zero(engine):
     engine.is_busy = True
     target = {"urls": [engine.url], "labels": {"cluster": 'e"u'}, "probe": {"quiet": "3s"}}
     with probing(target, labels={"group_by": ["cluster"]}) as probe:
@@ -124,7 +124,7 @@ def test_a_llamacpp_router_is_never_made_to_load_the_model():
     with FakeServer(routes) as router, probing({"urls": [router.url], **target}) as probe:
         probe.reaches("sleeping")
         looks(router, 3, "/props")
-    assert {request.path for request in router.received} == {"/props?model=smol&autoload=false"}
+    assert all((r.route, r.params) == ("/props", {"model": "smol", "autoload": "false"}) for r in router.received)
 
 
 def test_tls_the_scrape_settings_and_a_rotated_key_are_honoured_and_no_secret_shows(tmp_path, caplog):
@@ -170,6 +170,38 @@ def test_requests_can_go_elsewhere_than_metrics_without_the_scrape_credentials(e
         assert list(probe.states()) == [engine.address]
         assert not engine.asked("/v1/completions")
         assert "Authorization" not in api.asked("/v1/completions")[0].headers
+
+
+def with_logprob(value):
+    logprobs = {"tokens": ["!"], "token_logprobs": [value], "top_logprobs": [{"!": value}]}
+    return {"choices": [{"text": "!", "logprobs": logprobs}]}
+
+
+@pytest.mark.parametrize(
+    ("task", "route", "good", "bad"),
+    [
+        ("generate", "/v1/completions", with_logprob(-0.3), with_logprob(float("nan"))),
+        ("embed", "/v1/embeddings", EMBEDDING, {"data": [{"embedding": [None, None]}]}),
+    ],
+)
+def test_nan_from_a_busy_engine_is_exported_and_fails_its_health_route(engine, monkeypatch, task, route, good, bad):
+    monkeypatch.setattr(verdict, "BUSY_SECONDS", 0)
+    engine.is_busy, engine.routes[route] = True, good
+    with probing({"urls": [engine.url], "task": task}) as probe:
+        for reply, corrupt, health in ((good, 0, 200), (bad, 1, 503), (good, 0, 200)):
+            engine.routes[route] = reply
+            looks(engine, 2, route)
+            assert [sample.value for sample in probe.samples("tokenpager_probe_corrupt_output")] == [corrupt]
+            assert probe.get("/health/chat").status_code == health
+        probe.reaches("serving")
+
+
+def test_a_server_that_refuses_logprobs_is_asked_without_them(engine):
+    engine.routes["/v1/completions"] = lambda request: (400, "no") if "logprobs" in request.json else COMPLETION
+    with probing({"urls": [engine.url]}) as probe:
+        probe.reaches("serving")
+        looks(engine, 2, "/v1/completions")
+        assert probe.value(REQUESTS, outcome="rejected") == 1
 
 
 OWN_ENGINE = """

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -120,7 +121,7 @@ def read_answer(reply: Reply) -> Answer:
     body = reply.json()
     try:
         count = int(dig(body, "usage", "prompt_tokens") or 0) or None
-        if "data" in body and body["data"][0]["embedding"] and None not in body["data"][0]["embedding"]:
+        if "data" in body and body["data"][0]["embedding"]:
             return Answer("", (), count)
         choice = body["choices"][0]
         if not body.get("error") and choice.get("finish_reason") not in ("error", "abort"):
@@ -138,6 +139,19 @@ def answer_of(reply: Reply) -> Answer | None:
         return read_answer(reply) if reply.status == 200 else None
     except Unreachable:
         return None
+
+
+def is_corrupt(reply: Reply) -> bool:
+    """Whether the model computed NaN. Servers write that as NaN, null or -9999, or fail to write the reply at all."""
+    if reply.status != 200:
+        # Python's json module, as vLLM passes it on.
+        return b"Out of range float values" in reply.body[:1000]
+    with suppress(Unreachable, LookupError, TypeError, OverflowError):
+        if "data" in (body := reply.json()):
+            return any(value is None or not math.isfinite(value) for value in body["data"][0]["embedding"])
+        # Some token is always likely, so every position has a usable logprob.
+        return any(not position.top for position in read_answer(reply).positions)
+    return False
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -179,7 +193,7 @@ def _positions(logprobs: dict[str, Any]) -> tuple[Position, ...]:
             Position(_entry(item)[0], _top(map(_entry, [*(item.get("top_logprobs") or ()), item])))
             for item in logprobs["content"]
         )
-    tokens = logprobs.get("tokens") or ()
+    tokens = logprobs["tokens"] if logprobs.get("token_logprobs") or logprobs.get("top_logprobs") else ()
     own = logprobs.get("token_logprobs") or [None] * len(tokens)
     tops = logprobs.get("top_logprobs") or [None] * len(tokens)
     return tuple(

@@ -92,6 +92,7 @@ def _target(name: str, file: SpecFile, catalogue: Catalogue, notes: list[str]) -
         model=entry.model or (entry.serve.model if entry.serve else None),
         min_replicas=entry.min_replicas,
         startup_grace=entry.startup_grace,
+        prefill_allowance=entry.prefill_allowance,
         probed=_is_probed(name, entry, file, notes),
         slos=slos_of(name, engine, file, catalogue, notes),
     )

@@ -1,6 +1,7 @@
 """Asking a server every prompt three times: cold, warm and concurrently."""
 
 import math
+import re
 import secrets
 import threading
 import time
@@ -14,7 +15,19 @@ from typing import Any, TypeVar
 from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.catalogue.api import Api
 from tokenpager.clients.http import Access, Http, Reply, redacted
-from tokenpager.clients.openai import PATHS, Answer, Model, OpenAI, Prompt, checked, dig, question, read_answer, user
+from tokenpager.clients.openai import (
+    PATHS,
+    Answer,
+    Model,
+    OpenAI,
+    Prompt,
+    checked,
+    dig,
+    is_corrupt,
+    question,
+    read_answer,
+    user,
+)
 from tokenpager.errors import Unreachable, UserError, suggest
 from tokenpager.live.canary.prompts import BUILT_IN, OPEN_ENDED
 from tokenpager.live.canary.recording import TOP_LOGPROBS, Case, Endpoint, Phase, Recording, Sampling, Suite
@@ -24,6 +37,7 @@ _CONCURRENCY = 4
 # Sampling defaults show only over many tokens, so those answers are this many times longer.
 _SAMPLED_LENGTH = 6
 _SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p", "repeat_penalty", "presence_penalty", "frequency_penalty")
+_CORRUPT = "so its output is corrupt; restart the server, and check its dtype, quantisation and GPU"
 _LOGPROBS: Mapping[Endpoint, Mapping[str, Any]] = {
     "chat": {"logprobs": True, "top_logprobs": TOP_LOGPROBS},
     "completions": {"logprobs": TOP_LOGPROBS},
@@ -69,6 +83,9 @@ def record(
                 f"{client.url}: refused every prompt (HTTP {cases[0].refused}); "
                 "check the URL and the model's name, and that the model generates text"
             )
+        # The likeliest of all-NaN logits is token 0, which is "!" in many vocabularies.
+        if all(re.fullmatch("!{2,}", answer.text) for case in cases for answer in case.answers.values()):
+            raise Unreachable(f'{client.url}: the model answers every prompt with "!!!!", {_CORRUPT}')
         cases = _concurrently(recorder.again, cases)
         sampling = recorder.sampling(next(case.endpoint for case in cases if not case.refused))
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
@@ -136,15 +153,20 @@ class _Recorder:
         """The optional fields that the endpoint takes; old and strict servers refuse those that they do not know."""
         richest, standard = self._optional_fields(endpoint, "warm"), _LOGPROBS[endpoint]
         for fields in (richest, standard) if richest != standard else (standard,):
-            reply = self._client.ask(endpoint, user("Hi"), self._model, temperature=0, max_tokens=1, **fields)
-            if checked(reply).status == 200:
+            if self._send(endpoint, user("Hi"), temperature=0, max_tokens=1, **fields).status == 200:
                 return set(fields)
         return set()
+
+    def _send(self, endpoint: Endpoint, prompt: Prompt, **fields: Any) -> Reply:
+        reply = self._client.ask(endpoint, prompt, self._model, **fields)
+        if is_corrupt(reply):
+            raise Unreachable(f"{reply.url}: the model's logprobs are NaN or infinite, {_CORRUPT}")
+        return checked(reply)
 
     def _ask(self, endpoint: Endpoint, prompt: Prompt, phase: Phase, **parameters: Any) -> Answer | int:
         """The answer, or the status of a refusal."""
         fields = {k: v for k, v in self._optional_fields(endpoint, phase).items() if k in self._accepted[endpoint]}
-        reply = checked(self._client.ask(endpoint, prompt, self._model, **fields | parameters))
+        reply = self._send(endpoint, prompt, **fields | parameters)
         return read_answer(reply) if reply.status == 200 else reply.status
 
     def cold_and_warm(self, endpoint: Endpoint, prompt: Prompt) -> Case:

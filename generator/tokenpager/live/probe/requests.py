@@ -1,5 +1,6 @@
 """The requests that the probe sends to one replica, and their counts."""
 
+import logging
 import re
 import threading
 import time
@@ -10,13 +11,14 @@ from decimal import Decimal
 from pathlib import Path
 
 from tokenpager.clients.http import Access, Http, Reply
-from tokenpager.clients.openai import OpenAI, Route, answer_of, dig, user
+from tokenpager.clients.openai import OpenAI, Route, answer_of, dig, is_corrupt, user
 from tokenpager.errors import TimedOut, UserError
 from tokenpager.live.probe.target import ProbeTarget, Replica
 from tokenpager.live.probe.verdict import Outcome, Result
 from tokenpager.model import Slo, Target
 
 _SIDE_TIMEOUT = 3
+_LOGPROBS_RETRY_SECONDS = 600
 _PROMPT = user("Hello")
 _PER_SECOND = {"seconds": 1, "milliseconds": 1000}
 _ONE_IN_A_PROBE = ("request_generation_tokens", "request_max_tokens", "request_n")
@@ -28,6 +30,8 @@ _HINTS = {
     429: "the server or a gateway limits requests",
     501: "check the target's task",
 }
+
+log = logging.getLogger(__name__)
 
 
 class Connection:
@@ -70,7 +74,9 @@ class ReplicaClient:
         self._connection = Connection(probed.api_url(replica), probed.api_access, _SIDE_TIMEOUT)
         self._model: str | None = None
         self._has_sleep_route = True
+        self._logprobs_due = 0.0
         self.labelled_models: tuple[str, ...] = ()
+        self.counts = RequestCounts(probed.target)
 
     @property
     def openai(self) -> OpenAI:
@@ -102,9 +108,20 @@ class ReplicaClient:
 
     def ask(self, timeout: float) -> Result:
         """Sends the smallest request that makes the engine compute."""
-        embeds = self._probed.entry.task == "embed" or self._probed.target.engine.api.embeds
-        route: Route = "embeddings" if embeds else "completions"
-        fields, started = {"max_tokens": 1} if route == "completions" else {}, time.monotonic()
+        if self._probed.entry.task == "embed" or self._probed.target.engine.api.embeds:
+            return self._send("embeddings", timeout)
+        if time.monotonic() < self._logprobs_due:
+            return self._send("completions", timeout, max_tokens=1)
+        result = self._send("completions", timeout, max_tokens=1, temperature=0, logprobs=1)
+        if result.status in (400, 422, 500, 501) and not result.corrupt:
+            result = self._send("completions", timeout, max_tokens=1)
+            if result.outcome == Outcome.OK:
+                log.warning("%s: refuses logprobs, so corrupt output goes unseen", self._replica.name)
+                self._logprobs_due = time.monotonic() + _LOGPROBS_RETRY_SECONDS
+        return result
+
+    def _send(self, route: Route, timeout: float, **fields: float) -> Result:
+        started = time.monotonic()
         try:
             model, started = self.model(), time.monotonic()
             result = _read(self.openai.ask(route, _PROMPT, model, timeout, **fields), time.monotonic() - started)
@@ -113,6 +130,7 @@ class ReplicaClient:
             result = Result(outcome, time.monotonic() - started, detail=str(error))
         if result.outcome not in (Outcome.OK, Outcome.TIMEOUT):
             self.forget()
+        self.counts.count(result, one_token=True)
         return result
 
 
@@ -121,6 +139,8 @@ def outcome_of(status: int) -> Outcome:
 
 
 def _read(reply: Reply, seconds: float) -> Result:
+    if is_corrupt(reply):
+        return Result(outcome_of(reply.status), seconds, reply.status, "the model computes NaN", corrupt=True)
     if answer := answer_of(reply):
         return Result(Outcome.OK, seconds, 200, prompt_tokens=answer.prompt_tokens)
     # The body is never logged: some servers quote the rejected key in it.
@@ -154,14 +174,14 @@ class RequestCounts:
         if result.outcome == Outcome.TIMEOUT:
             # vLLM drops an abandoned request from every histogram; an engine that counts aborts may not.
             return slo.signal.per_request and self._target.has("aborts")
-        return slo.signal.per_request and result.outcome in (Outcome.OK, Outcome.ERROR)
+        return slo.signal.per_request and (result.corrupt or result.outcome in (Outcome.OK, Outcome.ERROR))
 
 
 def _surely_met(slo: Slo, result: Result, one_token: bool) -> bool:
     if slo.threshold is None:
         return result.outcome != Outcome.ERROR
     most = _upper_bound(slo, result, one_token)
-    return result.outcome == Outcome.OK and most is not None and Decimal(most) <= slo.threshold
+    return (result.corrupt or result.outcome == Outcome.OK) and most is not None and Decimal(most) <= slo.threshold
 
 
 def _upper_bound(slo: Slo, result: Result, one_token: bool) -> float | None:

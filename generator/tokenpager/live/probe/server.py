@@ -24,7 +24,7 @@ from tokenpager.names import ProbeState
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 _ROUTES = "/metrics, /health, /health/TARGET or /health/TARGET/REPLICA"
 # Without a verdict the probe knows nothing against a replica, and its own restart must not empty a pool.
-_TAKES_TRAFFIC = (ProbeState.SERVING, ProbeState.REJECTED, None)
+_TAKES_TRAFFIC = (ProbeState.SERVING, ProbeState.WAITING, ProbeState.REJECTED, None)
 
 Response = tuple[int, dict[str, Any]]
 
@@ -32,6 +32,7 @@ _HELP = {
     names.PROBE_STATE: "1 for the replica's current state; all 0 while there is no verdict.",
     names.PROBE_REQUESTS: "Completion and embedding requests sent by the probe and its canary.",
     names.PROBE_SLO_REQUESTS: "Those of them that the engine observes in an SLO's signal.",
+    names.PROBE_CORRUPT_OUTPUT: "1 while the replica's last answer had NaN logprobs or a NaN embedding.",
     names.PROBE_DURATION: "How long the probe's last request took.",
     names.PROBE_ENGINE_INFO: "The version that the engine reports.",
     names.PROBE_FINDING: "1 while `tokenpager check` would report this finding.",
@@ -66,6 +67,7 @@ def _samples(watcher: Watcher) -> Iterator[tuple[str, dict[str, str], float]]:
     current = watcher.state()
     for state in ProbeState:
         yield names.PROBE_STATE, {"state": state}, state == current
+    yield names.PROBE_CORRUPT_OUTPUT, {}, watcher.is_corrupt()
     for outcome, count in watcher.counts.outcomes.items():
         yield names.PROBE_REQUESTS, {"outcome": outcome}, count
     for (slo, result), count in watcher.counts.slo_results.items():
@@ -135,11 +137,13 @@ def _row(watcher: Watcher) -> dict[str, Any]:
     state = watcher.state()
     sleep = watcher.probed.target.engine.api.sleep
     wakes = state == ProbeState.SLEEPING and sleep and sleep.wakes
+    # Through a shared URL, the corrupt answer may have been another replica's.
+    corrupt = watcher.is_corrupt() and not watcher.probed.shares_url
     return {
         "replica": watcher.replica.name,
         "labels": dict(watcher.replica.group),
         "state": state,
-        "healthy": wakes or state in _TAKES_TRAFFIC,
+        "healthy": (wakes or state in _TAKES_TRAFFIC) and not corrupt,
     }
 
 

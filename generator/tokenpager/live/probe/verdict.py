@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
+from math import inf
 
 from tokenpager.names import ProbeState
 
 POLL_SECONDS = 5
 LONGEST_BACKOFF = 300
+# Even a busy replica gets a request this often, as corrupt output moves its metrics like any other.
+BUSY_SECONDS = 60
 
 
 class ScrapeStatus(Enum):
@@ -49,13 +52,18 @@ class Result:
     detail: str = ""  # safe to log
     loading: bool = False
     prompt_tokens: int | None = None
+    corrupt: bool = False  # the engine computed, and got NaN
 
 
 class Verdict:
     """One replica's history, as far as it decides the state. Times are seconds on any steady clock."""
 
-    def __init__(self, now: float, quiet: float, patience: float, grace: float, shared_url: bool = False) -> None:
+    def __init__(
+        self, now: float, quiet: float, patience: float, allowance: float, grace: float, shared_url: bool = False
+    ) -> None:
         self.quiet, self.patience = quiet, patience
+        # How long a request may wait where nothing was decoding, as a long prefill looks like a hang.
+        self.allowance = max(allowance, patience)
         self.poll = min(POLL_SECONDS, quiet / 3)
         self.snapshot = Snapshot(ScrapeStatus.SLOW)
         self._grace, self._shared_url = grace, shared_url
@@ -70,7 +78,11 @@ class Verdict:
         self._unanswered_since: float | None = None
         self._complaint: ProbeState | None = None
         self._has_worked = self._says_asleep = False
+        self._is_moving = False  # the last scrape showed progress
+        self._was_decoding = False  # when it last showed progress
+        self.is_corrupt = False
         self._backoff = self.poll
+        self._next_busy_request = now + max(BUSY_SECONDS, self.quiet)
         self._next_request = now + self.poll / 2  # after a second scrape, which may show progress
 
     def saw(self, snapshot: Snapshot, now: float) -> None:
@@ -80,7 +92,7 @@ class Verdict:
         if (
             snapshot.status == ScrapeStatus.READ
             and earlier.status in (ScrapeStatus.DOWN, ScrapeStatus.GATEWAY)
-            and self._is_away()
+            and self._was_away()
         ):
             self._start_afresh(now)
         # A value that a page leaves out, and the next one has again, has not changed.
@@ -88,16 +100,23 @@ class Verdict:
             self._life,
             self._life if snapshot.life is None else {**(self._life or {}), **snapshot.life},
         )
+        if before is not None or snapshot.life is None:
+            self._is_moving = before != self._life
         if snapshot.asleep:
             self._slept()
-        elif before is not None and before != self._life:
+        elif before is not None and self._life is not None and self._is_moving:
+            # One step may be one batch of a prefill, which llama.cpp counts too.
+            steps = self._life.get("progress", 0) - before.get("progress", 0)
+            self._was_decoding = snapshot.running > 0 and steps > 1
             # The change came at some time since the last scrape.
             self._lived(now - self.poll)
 
     def wants_request(self, now: float) -> bool:
         if self._in_flight or self.snapshot.asleep or self.snapshot.status == ScrapeStatus.ROUTER:
             return False
-        return now >= self._next_request
+        if self._was_decoding and not self._is_moving and not self._complaint:
+            return True
+        return now >= min(self._next_request, self._next_busy_request)
 
     def seconds_to_next_scrape(self, now: float) -> float:
         if self.snapshot.status == ScrapeStatus.SLOW:
@@ -118,18 +137,23 @@ class Verdict:
 
     def answered(self, result: Result, now: float) -> None:
         self._in_flight = self._says_asleep = False
+        self._next_busy_request = now + (self.poll if result.corrupt else max(BUSY_SECONDS, self.quiet))
         if result.outcome == Outcome.TIMEOUT:
             self._complaint = None
             return
         self._unanswered_since = None
-        if result.outcome == Outcome.OK:
+        # An answer after a flat scrape shows that the running gauge was stale.
+        self._was_decoding &= self._is_moving
+        if result.outcome == Outcome.OK or result.corrupt:
             self._has_worked, self._backoff, self._complaint = True, self.poll, None
+            # What our own request did to the counters must not pass for decoding.
+            self.is_corrupt, self._life = result.corrupt, None
             if self._vouches_for_replica():
                 self._lived(now)
-            else:
+            elif not self._is_moving:
                 self._alive_at = None
             self._next_request = now + self.quiet
-        else:
+        elif not self._is_moving:
             self._complain(self._complaint_of(result), now)
 
     def state(self, now: float) -> ProbeState | None:
@@ -140,12 +164,14 @@ class Verdict:
         # A host that has gone refuses nothing, so the request hangs like one to a stalled engine.
         if self.snapshot.status == ScrapeStatus.DOWN and (self._shared_url or self._waited(now) >= self.poll):
             return ProbeState.UNREACHABLE
-        if self._waited(now) >= self.patience and not self.is_lively(now - self.patience):
+        waited, silent = self._waited(now), inf if self._alive_at is None else now - self._alive_at
+        if self._was_decoding and waited >= self.patience / 2 and silent >= self.poll + self.patience:
+            return ProbeState.STALLED
+        if waited >= self.patience and silent >= self.quiet + self.patience:
             # A server may accept connections long before it reads them.
-            starting = (
-                self._alive_at is None and self.snapshot.status == ScrapeStatus.SLOW and now < self._since + self._grace
-            )
-            return ProbeState.LOADING if starting else ProbeState.STALLED
+            if silent == inf and self.snapshot.status == ScrapeStatus.SLOW and now < self._since + self._grace:
+                return ProbeState.LOADING
+            return ProbeState.STALLED if min(waited, silent - self.poll) >= self.allowance else ProbeState.WAITING
         if self._complaint and not self.is_lively(now):
             return self._complaint
         return None if self._alive_at is None else ProbeState.SERVING
@@ -156,8 +182,8 @@ class Verdict:
     def _waited(self, now: float) -> float:
         return 0 if self._unanswered_since is None else now - self._unanswered_since
 
-    def _is_away(self) -> bool:
-        return self._complaint in (ProbeState.UNREACHABLE, ProbeState.LOADING)
+    def _was_away(self) -> bool:
+        return self._unanswered_since is not None or self._complaint in (ProbeState.UNREACHABLE, ProbeState.LOADING)
 
     def _vouches_for_replica(self) -> bool:
         """Through a shared URL another replica may have answered, which is no proof for one that holds requests."""
@@ -175,6 +201,7 @@ class Verdict:
 
     def _slept(self) -> None:
         self._alive_at = self._unanswered_since = self._complaint = None
+        self._was_decoding = False
 
     def _complaint_of(self, result: Result) -> ProbeState:
         no_server = result.status in (502, 503, 504) and self.snapshot.status == ScrapeStatus.GATEWAY
@@ -192,3 +219,4 @@ class Verdict:
         self._next_request = now + self._backoff
         if complaint == ProbeState.REJECTED:
             self._backoff = min(2 * self._backoff, LONGEST_BACKOFF)
+            self._next_busy_request = max(self._next_busy_request, self._next_request)

@@ -5,7 +5,7 @@ import threading
 import time
 
 from tokenpager.live.probe.canary import CanarySchedule
-from tokenpager.live.probe.requests import ReplicaClient, RequestCounts
+from tokenpager.live.probe.requests import ReplicaClient
 from tokenpager.live.probe.scraper import CONTRACT_SECONDS, Scraper
 from tokenpager.live.probe.target import ProbeTarget, Replica
 from tokenpager.live.probe.verdict import POLL_SECONDS, Outcome, Result, Verdict
@@ -25,17 +25,19 @@ class Watcher:
         self.name = f"{probed.target.name} {' '.join(filter(None, replica.key))}"
         self._client = ReplicaClient(probed, replica)
         self.scraper = Scraper(probed, replica, self._client)
-        self.counts = RequestCounts(probed.target)
+        self.counts = self._client.counts
         self.canary: CanarySchedule | None = None
         if probed.entry.canary:
             self.canary = CanarySchedule(probed, self.name, self._client, self.counts, canary_turns, self._is_serving)
         self.last_result: Result | None = None
         self._scraped_at = time.monotonic()
-        settings, grace = probed.settings, probed.target.startup_grace
-        self._verdict = Verdict(self._scraped_at, settings.quiet, settings.patience, grace, probed.shares_url)
+        quiet, patience, target = probed.settings.quiet, probed.settings.patience, probed.target
+        self._verdict = Verdict(
+            self._scraped_at, quiet, patience, target.prefill_allowance, target.startup_grace, probed.shares_url
+        )
         self._lock = threading.Lock()
         self._wake, self._stopped = threading.Event(), threading.Event()
-        self._logged: tuple[ProbeState, bool] | None = None
+        self._logged: tuple[ProbeState, bool, bool] | None = None
 
     def start(self, place: float) -> None:
         """`place`, from 0 to 1, spreads out a large fleet's scrapes, and its far costlier contract checks."""
@@ -54,6 +56,9 @@ class Watcher:
         """Worked out when asked, so a stall shows on time even while a scrape hangs."""
         with self._lock:
             return None if self.is_stale() else self._verdict.state(time.monotonic())
+
+    def is_corrupt(self) -> bool:
+        return self._verdict.is_corrupt
 
     def _is_serving(self) -> bool:
         return self.state() == ProbeState.SERVING and not self._stopped.is_set()
@@ -92,13 +97,10 @@ class Watcher:
 
     def _ask(self) -> None:
         try:
-            result = None if self._client.is_asleep() else self._client.ask(self._verdict.patience)
+            result = None if self._client.is_asleep() else self._client.ask(self._verdict.allowance)
         except Exception:
             log.exception("%s: a request failed inside the probe", self.name)
             result = Result(Outcome.REJECTED, 0, detail="a fault in the probe itself")
-        else:
-            if result:
-                self.counts.count(result, one_token=True)
         with self._lock:
             if result:
                 self.last_result = result
@@ -108,8 +110,8 @@ class Watcher:
         self._wake.set()
 
     def _log(self, state: ProbeState | None) -> None:
-        if state and (state, bool(self.scraper.problem)) != self._logged:
-            self._logged = state, bool(self.scraper.problem)
-            is_fine = state in (ProbeState.SERVING, ProbeState.SLEEPING)
+        if state and (news := (state, bool(self.scraper.problem), self.is_corrupt())) != self._logged:
+            self._logged = news
+            is_fine = state in (ProbeState.SERVING, ProbeState.SLEEPING) and not self.is_corrupt()
             why = (self.last_result.detail if self.last_result and not is_fine else "") or self.scraper.problem
             log.log(logging.INFO if is_fine else logging.WARNING, "%s: %s%s", self.name, state, why and f" ({why})")
