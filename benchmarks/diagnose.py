@@ -5,7 +5,8 @@ from pathlib import Path
 
 from tests.diagnose.recordings import BUSY, FAULTS, HELD_OUT, LIGHT, Recording
 from tests.support.prometheus import running_prometheus
-from tokenpager.live.history.diagnose import diagnose, words
+from tokenpager.live.history import words
+from tokenpager.live.history.diagnose import diagnose
 
 
 def score(prometheus, recording):
@@ -15,7 +16,7 @@ def score(prometheus, recording):
     for case in recording.cases():
         (found,) = diagnose(prometheus, case.periods, target=case.job).diagnoses
         first = found.causes[0].code if found.causes else None
-        times = " to ".join(words.seconds(stretch.latency or 0) for stretch in (found.before, found.now))
+        times = " to ".join(words.seconds(samples.latency or 0) for samples in (found.before, found.now))
         causes = ", ".join(f"{cause.code} {cause.share:.0%}" for cause in found.causes)
         print(f"| {case.name} | {times} | {found.verdict} | {causes} | {'yes' if first == case.cause else 'NO'} |")
         yield case, first == case.cause

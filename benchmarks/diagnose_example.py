@@ -1,28 +1,26 @@
-"""Remake the example report in docs/ from the real recording: python -m benchmarks.diagnose_example"""
+"""Remake the picture in docs/diagnose.md from the real recording: python -m benchmarks.diagnose_example"""
 
-import subprocess
-import sys
 import tempfile
+from pathlib import Path
 
-from tests.diagnose.browser import chromium
 from tests.diagnose.recordings import FAULTS, Recording
+from tests.support.browser import chromium, opened
 from tests.support.prometheus import running_prometheus
 from tests.support.tools import ROOT
-
-REPORT = ROOT / "docs/diagnose-example.html"
+from tokenpager.live.history.diagnose import Periods, diagnose
+from tokenpager.live.history.diagnose.report import as_html
 
 
 def main():
     recording = Recording(FAULTS)
-    period, baseline = recording.phases["kv-cache"], recording.phases["healthy"]
-    with running_prometheus() as prometheus, tempfile.TemporaryDirectory() as folder:
+    periods = Periods(recording.phases["kv-cache"], recording.phases["healthy"])
+    with running_prometheus() as prometheus, tempfile.TemporaryDirectory() as folder, chromium() as browser:
         prometheus.load(recording.series(job="chat"))
-        command = [sys.executable, "-m", "tokenpager", "diagnose", f"--prometheus={prometheus.base_url}"]
-        command += [f"--end={period.end}", f"--period={period.seconds}s", f"--html={REPORT}"]
-        command += [f"--baseline-end={baseline.end}", f"--baseline={baseline.seconds}s"]
-        subprocess.run(command, cwd=folder, check=False)
-        picture = f"--screenshot={REPORT.with_suffix('.png')}"
-        chromium(folder, "--hide-scrollbars", "--window-size=1200,1075", picture, REPORT.as_uri())
+        report = Path(folder, "report.html")
+        report.write_text(as_html(diagnose(prometheus, periods)), encoding="utf-8")
+        with opened(browser, report.as_uri(), 1200, 1075) as page:
+            page.wait_for_selector(".js-plotly-plot")
+            page.screenshot(path=ROOT / "docs/diagnose-example.png")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from tokenpager.live.history.diagnose.period import Periods, Window
+from tokenpager.live.history.diagnose import Periods
+from tokenpager.live.history.period import Window
 
 END = 1_760_000_400
 START = END - 5400

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from tests.support.prometheus import STALE, scraped_series, with_staleness
 from tokenpager.catalogue import load_catalogue
-from tokenpager.live.history.diagnose.period import Periods, Window
-from tokenpager.live.history.diagnose.reading import SIGNALS
+from tokenpager.live.history.diagnose import Periods
+from tokenpager.live.history.fleets import SIGNALS
+from tokenpager.live.history.period import Window
 
 FOLDER = Path(__file__).parent / "recordings"
 FAULTS = FOLDER / "faults.json.gz"

@@ -19,9 +19,9 @@ from tests.support.tools import ROOT, TOOLS, free_port, tool
 from tokenpager.catalogue import load_catalogue
 from tokenpager.cli import main
 from tokenpager.errors import UserError
-from tokenpager.live.history.diagnose import diagnose
-from tokenpager.live.history.diagnose.advice import load_advice
-from tokenpager.live.history.diagnose.period import Window, choose, parse_time
+from tokenpager.live.history.diagnose import choose, diagnose
+from tokenpager.live.history.diagnose.verdict import general_advice
+from tokenpager.live.history.period import Window, parse_time
 
 MODEL = 's3://bucket/a.b+c "$x" \x1b[31m'
 
@@ -181,9 +181,9 @@ def test_periods():
 
 
 def advised_flags(engine):
-    return {
-        flag for advice in load_advice().values() for flag in re.findall(r"--[\w-]+", advice.engines.get(engine, ""))
-    }
+    return set(
+        re.findall(r"--[\w-]+", " ".join(a.get("engines", {}).get(engine, "") for a in general_advice().values()))
+    )
 
 
 def test_advised_flags_exist_in_the_installed_engines():
@@ -194,8 +194,8 @@ def test_advised_flags_exist_in_the_installed_engines():
     assert set() < advised_flags("vllm") <= set(re.findall(r'"(--[\w-]+)"', source))
 
 
-def test_every_code_is_an_anchor_and_every_advised_engine_exists():
+def test_every_code_is_an_anchor_and_engines_advise_on_no_other():
     anchors = set(re.findall(r'<a id="(\S+)">', (ROOT / "docs/diagnose.md").read_text()))
     problems = {"no-data", "incomplete-data", "not-enough-data", "target-ignored"}
-    assert anchors == set(load_advice()) | problems
-    assert {engine for advice in load_advice().values() for engine in advice.engines} <= set(load_catalogue().engines)
+    assert anchors == set(general_advice()) | problems
+    assert {name for a in general_advice().values() for name in a.get("engines", ())} <= set(load_catalogue().engines)

@@ -6,8 +6,7 @@ from statistics import fmean
 import pytest
 
 from tests.diagnose.constructed import END, LATE, PERIODS, START, Load, during, exported, frozen, probes, series, serve
-from tokenpager.live.history.diagnose import diagnose
-from tokenpager.live.history.diagnose.period import choose
+from tokenpager.live.history.diagnose import choose, diagnose
 
 
 def codes(found):
@@ -267,7 +266,7 @@ def test_clusters_and_models_stay_apart_without_a_spec(prometheus, job):
     prometheus.load(exported(serve(output=300), job, cluster="eu") + exported(serve(), job, cluster="us"))
     prometheus.load(exported(serve(), job, cluster="eu", model_name="other"))
     found = diagnose(prometheus, PERIODS, target=job).diagnoses
-    assert [(each.subject.labels["cluster"], each.subject.model, each.verdict) for each in found] == [
+    assert [(each.fleet.labels["cluster"], each.fleet.model, each.verdict) for each in found] == [
         ("eu", "m", "slow"),
         ("eu", "other", "healthy"),
         ("us", "m", "healthy"),

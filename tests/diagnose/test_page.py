@@ -2,62 +2,54 @@
 
 import pytest
 
-from tests.diagnose.browser import as_rendered
 from tests.diagnose.constructed import PERIODS, exported, serve
 from tests.diagnose.recordings import FAULTS, Recording
-from tokenpager.live.history.diagnose import diagnose, page
+from tests.support.browser import chromium, drawn, opened, overflow
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.report import as_html
 
 NAME = """<img src=x onerror=alert(1)></title>"'&amp; {{x}} 模型"""
 
 
 @pytest.fixture(scope="module")
-def rendered(shared_prometheus, tmp_path_factory):
-    folder, recording = tmp_path_factory.mktemp("reports"), Recording(FAULTS)
-    shared_prometheus.warnings.clear()
-    shared_prometheus.load(recording.series(job="page-real"))
-    (case,) = (case for case in recording.cases() if case.name == "kv-cache")
-    page.save(diagnose(shared_prometheus, case.periods, target="page-real"), folder / "real.html")
+def browser():
+    with chromium() as running:
+        yield running
 
+
+def page_of(report, folder):
+    (folder / "report.html").write_text(as_html(report), encoding="utf-8")
+    return (folder / "report.html").as_uri()
+
+
+def test_it_leads_with_the_cause_and_draws_what_the_engine_reported_on_a_phone(browser, prometheus, tmp_path):
+    recording = Recording(FAULTS)
+    prometheus.load(recording.series(job="page-real"))
+    (case,) = (case for case in recording.cases() if case.name == "kv-cache")
+    with opened(browser, page_of(diagnose(prometheus, case.periods, target="page-real"), tmp_path), 375) as page:
+        page.wait_for_selector(".js-plotly-plot")
+        text, charts, spill = page.inner_text("main"), drawn(page), overflow(page)
+    assert text.index("1. KV cache exhausted") < text.index("--gpu-memory-utilization") < text.index("2. Restart")
+    assert spill == 0
+    times, *others = charts.values()
+    assert times["legend"] == ["Queue", "Prefill", "Decode", "Outside the engine"]
+    assert all(chart["marks"] for chart in others)
+
+    (waiting,) = (s["values"] for s in recording.data["series"] if s["labels"]["__name__"].endswith("requests_waiting"))
+    period = case.periods.period
+    peak = max(n for at, n in zip(recording.times, waiting, strict=True) if period.start < at <= period.end and n)
+    assert max(y or 0 for _, y in charts["Requests in the engine"]["traces"][1]) == pytest.approx(peak, rel=0.2)
+
+
+def test_servers_text_stays_text(browser, prometheus, tmp_path):
     for replica, token_time in ((NAME, 0.06), ("b", 0.02)):
         requests = serve(token_time=token_time)
-        shared_prometheus.load(exported(requests, "page-names", model_name=NAME, instance=replica, cluster=NAME))
-    shared_prometheus.warnings.append(NAME)
-    page.save(diagnose(shared_prometheus, PERIODS, target="page-names", model=NAME), folder / "names.html")
-
-    pages = [(folder / "real.html", 1200), (folder / "real.html", 375), (folder / "names.html", 1200)]
-    return dict(zip(("desk", "phone", "names"), as_rendered(folder, pages), strict=True))
-
-
-def test_it_leads_with_the_cause_and_its_fix(rendered):
-    text = rendered["desk"]["text"]
-    assert text.index("1. KV cache exhausted") < text.index("--gpu-memory-utilization") < text.index("2. Restart")
-
-
-@pytest.mark.parametrize("view", ["desk", "phone", "names"])
-def test_it_loads_nothing_fits_the_window_and_paints_every_plot(rendered, view):
-    seen = rendered[view]
-    assert seen["loaded"] == []
-    assert not {"script", "img", "link", "iframe", "a"} & set(seen["tags"])
-    assert seen["overflow"] == 0
-    assert len(seen["plots"]) >= 9
-    for plot in seen["plots"]:
-        assert plot["width"] > 250
-        assert sum(mark["width"] for mark in plot["marks"]) > plot["width"] / 2, plot["title"]
-        assert not {"none", "rgb(0, 0, 0)"} & {mark["paint"] for mark in plot["marks"]}, plot["title"]
-
-
-def test_bars_are_as_tall_as_the_times_that_they_stand_for(rendered):
-    bars = [mark for mark in rendered["desk"]["plots"][0]["marks"] if " s from" in mark["tip"]]
-    scales = [bar["height"] / float(bar["tip"].split(": ")[1].split()[0]) for bar in bars]
-    assert len(scales) > 20
-    assert max(scales) == pytest.approx(min(scales), rel=0.05)
-    tallest = max(bars, key=lambda bar: bar["height"])
-    assert tallest["tip"].startswith("Queue")
-    assert tallest["x"] > 800
-
-
-def test_servers_text_stays_text(rendered):
-    text = rendered["names"]["text"]
+        prometheus.load(exported(requests, "page-names", model_name=NAME, instance=replica, cluster=NAME))
+    prometheus.warnings.append(NAME)
+    with opened(browser, page_of(diagnose(prometheus, PERIODS, target="page-names", model=NAME), tmp_path)) as page:
+        page.wait_for_selector(".legend button")
+        text, images = page.inner_text("main"), page.locator("img").count()
     assert f"{NAME} on page-names (vLLM, cluster={NAME})" in text
     assert f"{NAME} took" in text
     assert f"incomplete-data\n\n{NAME}" in text
+    assert images == 0

@@ -7,8 +7,8 @@ import pytest
 from tests.diagnose.recordings import BUSY, FAULTS, HELD_OUT, LIGHT, STARVED, Recording
 from tests.stores.victoria import victoria_metrics
 from tests.support.prometheus import running_prometheus
-from tokenpager.live.history.diagnose import diagnose
-from tokenpager.live.history.diagnose.period import Periods, Window, choose
+from tokenpager.live.history.diagnose import Periods, choose, diagnose
+from tokenpager.live.history.period import Window
 
 RECORDING = Recording(FAULTS)
 CASES = {case.name: case for case in RECORDING.cases()}

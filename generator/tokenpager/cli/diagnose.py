@@ -1,16 +1,18 @@
 """`tokenpager diagnose`."""
 
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import click
 
+from tokenpager.cli.history import parsed
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, printable, report
 from tokenpager.clients.prometheus import Prometheus, prometheus_of
-from tokenpager.live.history.diagnose import diagnose, page, period, summary
+from tokenpager.live.history.diagnose import BASELINE, PERIOD, choose, diagnose
+from tokenpager.live.history.diagnose.report import as_data, as_html, as_text, findings_of
+from tokenpager.live.history.period import parse_time
+from tokenpager.live.html import check_replaceable, save
 from tokenpager.plan import Plan, load_plan
 from tokenpager.spec import DEFAULT_PATHS, bundle_root
 from tokenpager.spec.stack import Ports
@@ -20,41 +22,27 @@ _TIMEOUT = 60
 _SHORTEST, _LONGEST = 10, 31 * 86400
 
 
-def _parsed(metavar: str, parse: Callable[[str], object]) -> dict[str, Any]:
-    """The settings of an option whose parser raises ValueError with the remedy."""
-
-    def convert(ctx: click.Context, param: click.Parameter, text: str | None) -> object:
-        try:
-            return None if text is None else parse(text)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return {"metavar": metavar, "callback": convert}
-
-
 def _length(text: str) -> int:
     if not _SHORTEST <= (seconds := parse_duration(text)) <= _LONGEST:
         raise ValueError(f"{text} is out of range; use {duration(_SHORTEST)} to {duration(_LONGEST)}")
     return round(seconds)
 
 
-_TIME, _LENGTH = _parsed("TIME", period.parse_time), _parsed("DURATION", _length)
+_TIME, _LENGTH = parsed("TIME", parse_time), parsed("DURATION", _length)
 
 
 @click.command()
 @spec_option
-@click.option(
-    "--prometheus", "url", **_parsed("URL", parse_url), help="Default: the spec's, or else the local stack's."
-)
+@click.option("--prometheus", "url", **parsed("URL", parse_url), help="Default: the spec's, or else the local stack's.")
 @click.option("--target", help="Only this target of the spec; without a spec, this job.")
 @click.option("--model", help="Only this model.")
 @click.option("--at", **_TIME, help="When an alert started, in RFC 3339 or Unix seconds: the period's middle.")
 @click.option("--end", **_TIME, help="The period's end. Default: now.")
-@click.option("--period", "length", **_LENGTH, default=duration(period.PERIOD), show_default=True, help="Its length.")
+@click.option("--period", "length", **_LENGTH, default=duration(PERIOD), show_default=True, help="Its length.")
 @click.option(
     "--baseline",
     **_LENGTH,
-    default=duration(period.BASELINE),
+    default=duration(BASELINE),
     show_default=True,
     help="The length of the time that it is compared with.",
 )
@@ -78,23 +66,21 @@ def command(
 
     It needs neither a spec nor tokenpager's rules.
     """
-    periods = period.choose(
-        time.time(), at=at, end=end, length=length, baseline_end=baseline_end, baseline_length=baseline
-    )
+    periods = choose(time.time(), at=at, end=end, length=length, baseline_end=baseline_end, baseline_length=baseline)
     if html:
-        page.check_replaceable(html)
+        check_replaceable(html)
     spec_path = spec_path or next((path for path in DEFAULT_PATHS if path.exists()), None)
     plan = load_plan(spec_path) if spec_path else None
     with _prometheus(url, plan, spec_path) as prometheus:
         found = diagnose(prometheus, periods, plan, target, model)
     if html:
-        page.save(found, html)
+        save(as_html(found), html)
         click.echo(f"Wrote {html}", err=True)
-    findings = summary.findings(found)
+    findings = findings_of(found)
     if as_json:
-        report(findings, as_json=True, fields=summary.as_data(found))
+        report(findings, as_json=True, fields=as_data(found))
     # The text holds the findings itself, ranked under their model.
-    click.echo(printable(summary.as_text(found)))
+    click.echo(printable(as_text(found)))
     raise SystemExit(int(any(finding.severity != "info" for finding in findings)))
 
 

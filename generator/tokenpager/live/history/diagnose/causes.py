@@ -10,18 +10,17 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tokenpager.live.history.diagnose import limits, words
-from tokenpager.live.history.diagnose.limits import Pressure, computed_prompt
+from tokenpager.live.history import limits, words
 from tokenpager.live.history.diagnose.outages import Outage
-from tokenpager.live.history.diagnose.slowdown import Slowdown, find_surge, has_grown
-from tokenpager.live.history.diagnose.timeline import (
+from tokenpager.live.history.diagnose.slowdowns import Slowdown, find_surge, has_grown
+from tokenpager.live.history.fleets import Fleet, Restart
+from tokenpager.live.history.limits import Pressure
+from tokenpager.live.history.samples import (
     FINISHED,
     REPLICAS,
     SECONDS,
     WAITED,
-    Restart,
-    Stretch,
-    Subject,
+    Samples,
     growth,
 )
 
@@ -38,21 +37,21 @@ class Blame:
     evidence: str
 
 
-def explain(subject: Subject, before: Stretch, slowdown: Slowdown, outages: Sequence[Outage]) -> list[Blame]:
+def explain(fleet: Fleet, before: Samples, slowdown: Slowdown, outages: Sequence[Outage]) -> list[Blame]:
     """`before` is the fleet's baseline, or one replica's."""
-    now = before.during(slowdown.cells)
+    now = before.during(slowdown.steps)
     counted = ("queue", "prefill") if slowdown.seen_in == "first token" else tuple(before.parts)
     rises = {part: max(0, now.parts.get(part, 0) - before.parts.get(part, 0)) for part in counted}
     if slowdown.seen_in == "backlog":
         rises["queue"] = max(rises["queue"], slowdown.excess / max(now.finished, 1))
-    nearby = [outage for outage in outages if outage.code != "errors" and _touches(outage.cells, slowdown.cells)]
+    nearby = [outage for outage in outages if outage.code != "errors" and _touches(outage.steps, slowdown.steps)]
 
-    work = list(_extra_work(subject, before, now, rises))
+    work = list(_extra_work(fleet, before, now, rises))
     pressures = [pressure for pressure, _ in work]
-    pressures += filter(None, [_traffic(subject, before, now, nearby), _fewer_replicas(subject, before, now)])
-    limit = limits.kv_cache(before, now) or limits.token_budget(subject, before, now)
+    pressures += filter(None, [_traffic(fleet, before, now, nearby), _fewer_replicas(fleet, before, now)])
+    limit = limits.kv_cache(before, now) or limits.token_budget(fleet, before, now)
     pressures += [limit] if limit else []
-    pressures += _slower_engine(subject, before, now, sum(pressure.weight for pressure in pressures))
+    pressures += _slower_engine(fleet, before, now, sum(pressure.weight for pressure in pressures))
     if not limit:
         pressures += [Pressure(outage.code, _OUTAGE_WEIGHT * outage.reach, "") for outage in nearby]
     pressures = pressures or [_unexplained(rises)]
@@ -66,13 +65,13 @@ def explain(subject: Subject, before: Stretch, slowdown: Slowdown, outages: Sequ
     ]
 
 
-def _touches(outage: range, cells: Sequence[int]) -> bool:
+def _touches(outage: range, steps: Sequence[int]) -> bool:
     """The slowdown began during the outage or just after it."""
-    return outage.start - 2 <= cells[0] <= outage.stop + 4
+    return outage.start - 2 <= steps[0] <= outage.stop + 4
 
 
 def _extra_work(
-    subject: Subject, before: Stretch, now: Stretch, rises: Mapping[str, float]
+    fleet: Fleet, before: Samples, now: Samples, rises: Mapping[str, float]
 ) -> Iterator[tuple[Pressure, float]]:
     """Each with the seconds a request that it explains directly."""
     parts = before.parts
@@ -88,7 +87,7 @@ def _extra_work(
         direct = min(extra, rises.get("decode", rises.get("running", 0)))
         yield Pressure("longer-outputs", math.log1p(extra / batch / engine_time), evidence), direct
 
-    old, new = computed_prompt(before), computed_prompt(now)
+    old, new = before.uncached_prompt, now.uncached_prompt
     same_cache = (before.hit_rate or 0) - (now.hit_rate or 0) < 0.05
     if not old or new / old < _CHANGED or (same_cache and not _is_real(before, now, "prompt")):
         return
@@ -101,25 +100,25 @@ def _extra_work(
     else:
         # Without phases there is no telling how much of the time prompts take.
         direct, weight = 0, math.log(new / old) / 2
-    for code, share, evidence in _prompt_changes(subject, before, now, new - old):
+    for code, share, evidence in _prompt_changes(fleet, before, now, new - old):
         if share > 0.1 and weight > 0:
             yield Pressure(code, weight * share, evidence), direct * share
 
 
-def _is_real(before: Stretch, now: Stretch, kind: str) -> bool:
+def _is_real(before: Samples, now: Samples, kind: str) -> bool:
     if now.values(f"request_{kind}_tokens_count"):
         return has_grown(before, now, f"request_{kind}_tokens_sum", f"request_{kind}_tokens_count")
     return has_grown(before, now, f"{kind}_tokens", FINISHED)
 
 
-def _prompt_changes(subject: Subject, before: Stretch, now: Stretch, extra: float) -> Iterator[tuple[str, float, str]]:
+def _prompt_changes(fleet: Fleet, before: Samples, now: Samples, extra: float) -> Iterator[tuple[str, float, str]]:
     """A longer tail on the same prefix lowers the hit rate too, so the cache is blamed only for tokens that it lost."""
     old, new = before.prompt_length or 0, now.prompt_length or 0
     old_hits, new_hits = before.hit_rate or 0, now.hit_rate or 0
     lost = min(extra, max(0, old_hits * min(old, new) - new_hits * new))
-    computed = f"{words.figure(computed_prompt(before))} to {words.figure(computed_prompt(now))}"
+    computed = f"{words.figure(before.uncached_prompt)} to {words.figure(now.uncached_prompt)}"
     evidence = f"Prompts grew from {words.figure(old)} to {words.figure(new)} tokens on average"
-    if not subject.counts_requests:
+    if not fleet.counts_requests:
         evidence = f"Prompt tokens computed for each generated token rose from {computed}; fewer cache hits do that too"
     elif old_hits or new_hits:
         evidence += f", and their uncached part from {computed}"
@@ -128,56 +127,56 @@ def _prompt_changes(subject: Subject, before: Stretch, now: Stretch, extra: floa
     yield "prefix-cache", lost / extra, f"{hits}, so the tokens to compute for a prompt rose from {computed}."
 
 
-def _traffic(subject: Subject, before: Stretch, now: Stretch, outages: Sequence[Outage]) -> Pressure | None:
-    grid, usual = subject.grid, before.traffic
+def _traffic(fleet: Fleet, before: Samples, now: Samples, outages: Sequence[Outage]) -> Pressure | None:
+    steps, usual = fleet.steps, before.traffic
     # Requests are timed when they finish, so the slow ones arrived earlier.
-    lead = math.ceil((now.latency or 0) / grid.step) + 1 if subject.counts_requests else 1
-    around = now.during(range(max(grid.period.start, now.cells[0] - lead), now.cells[-1] + 1))
-    surge = find_surge(before, around, subject.enough / 10)
+    lead = math.ceil((now.latency or 0) / steps.step) + 1 if fleet.counts_requests else 1
+    around = now.during(range(max(steps.period.start, now.steps[0] - lead), now.steps[-1] + 1))
+    surge = find_surge(before, around, fleet.enough / 10)
     if not usual or not surge:
         return None
     found, extra = surge
     # Clients that catch up after an outage are no new traffic.
-    extra -= sum(usual * len(outage.cells) * grid.step * outage.reach for outage in outages)
+    extra -= sum(usual * len(outage.steps) * steps.step * outage.reach for outage in outages)
     factor = 1 + extra / (usual * (now.total(SECONDS) or math.inf))
     if factor < _CHANGED:
         return None
     rate = found.traffic or 0
     evidence = (
-        f"Traffic rose from {words.figure(usual)} to {words.figure(rate)} {subject.unit} a second "
-        f"{words.span(grid.window(found.cells))}."
+        f"Traffic rose from {words.figure(usual)} to {words.figure(rate)} {fleet.unit} a second "
+        f"{words.span(steps.window(found.steps))}."
     )
     return Pressure("more-traffic", math.log(min(factor, rate / usual)), evidence)
 
 
-def _fewer_replicas(subject: Subject, before: Stretch, now: Stretch) -> Pressure | None:
+def _fewer_replicas(fleet: Fleet, before: Samples, now: Samples) -> Pressure | None:
     old, new = before.level(REPLICAS), now.level(REPLICAS)
     if not old or not new or old / new < 1.1:
         return None
     gone = [
         name
-        for name, columns in subject.replicas.items()
-        if Stretch(columns, before.cells).values(REPLICAS) and not all(Stretch(columns, now.cells).each(REPLICAS))
+        for name, signals in fleet.replicas.items()
+        if Samples(signals, before.steps).values(REPLICAS) and not all(Samples(signals, now.steps).each(REPLICAS))
     ]
     evidence = f"{words.figure(new)} replicas reported on average, down from {words.figure(old)}: {words.some(gone)}."
     return Pressure("fewer-replicas", math.log(old / new), evidence)
 
 
-def _slower_engine(subject: Subject, before: Stretch, now: Stretch, explained: float) -> Iterator[Pressure]:
+def _slower_engine(fleet: Fleet, before: Samples, now: Samples, explained: float) -> Iterator[Pressure]:
     """What is left of a slower token once load and limits have had their part: the hardware, or the software."""
     old, new = before.token_time, now.token_time
     left = max(0, math.log(growth(old, new)) - explained)
     speed = f" A token took {words.seconds(new)}, against {words.seconds(old)}." if old and new else ""
-    if throttling := limits.gpu_throttling(subject, before, now):
+    if throttling := limits.gpu_throttling(fleet, before, now):
         yield replace(throttling, weight=max(left, throttling.weight), evidence=throttling.evidence + speed)
         left = 0
-    start = subject.grid.window(now.cells).start
-    since = subject.grid.ends[before.cells[len(before.cells) // 2]]
+    start = fleet.steps.window(now.steps).start
+    since = fleet.steps.times[before.steps[len(before.steps) // 2]]
     restarts = [
         restart
-        for restart in subject.restarts
-        if min(since, start - _WARM_UP) < restart.at <= start + 4 * subject.grid.step
-        and (before.columns is subject.fleet or subject.replicas[restart.replica] is before.columns)
+        for restart in fleet.restarts
+        if min(since, start - _WARM_UP) < restart.at <= start + 4 * fleet.steps.step
+        and (before.signals is fleet.signals or fleet.replicas[restart.replica] is before.signals)
         # Replicas that are added under load are a remedy.
         and not (restart.new_replica and growth(before.level(REPLICAS), now.level(REPLICAS)) > 1.1)
     ]
@@ -207,10 +206,10 @@ def _unexplained(rises: Mapping[str, float]) -> Pressure:
     return Pressure("unexplained", 1, f"Most of the rise is in {part} time, but nothing else that is measured changed.")
 
 
-def standing_limits(subject: Subject, now: Stretch) -> list[Blame]:
+def standing_limits(fleet: Fleet, now: Samples) -> list[Blame]:
     """Why there is a queue that the baseline had as well."""
     nothing = now.during(())
-    limit = limits.kv_cache(nothing, now) or limits.token_budget(subject, nothing, now)
+    limit = limits.kv_cache(nothing, now) or limits.token_budget(fleet, nothing, now)
     waiting = f"{words.figure(now.level('waiting') or 0)} requests waited on average"
     evidence = f"{waiting}, beside {words.figure(now.level('running') or 0)} running."
     return [Blame(limit.code if limit else "at-capacity", now.total(WAITED), limit.evidence if limit else evidence)]

@@ -1,91 +1,73 @@
 """Which figures of a diagnosis are plotted over time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
-from tokenpager.live.history.diagnose import words
-from tokenpager.live.history.diagnose.cells import Column
-from tokenpager.live.history.diagnose.summary import part_title
-from tokenpager.live.history.diagnose.timeline import FINISHED, REPLICAS, SECONDS, SPENT, Columns, Stretch
-from tokenpager.live.history.diagnose.verdict import Diagnosis
+from tokenpager.live.history.diagnose.verdict import Diagnosis, part_title
+from tokenpager.live.history.samples import FINISHED, REPLICAS, SECONDS, SPENT, Samples, Signals, runs
+from tokenpager.live.html import Chart, Line, Span
 
-_MOST_POINTS = 90
+_MOST_POINTS = 120
 _MOST_LINES = 4
 _SHORTEST_POINT = 4  # seconds
 
-
-@dataclass(frozen=True)
-class Chart:
-    title: str
-    lines: Mapping[str, Column]  # one value for each of `points`
-    spell: Callable[[float], str]
-    shows: tuple[str, ...] = ()  # the causes that it is evidence of
-    stacked: bool = False
-    top: float | None = None
-
-
-def points(diagnosis: Diagnosis) -> list[range]:
-    """The cells behind each point."""
-    grid = diagnosis.subject.grid
-    size = math.ceil(max(len(grid.ends) / _MOST_POINTS, _SHORTEST_POINT / grid.step))
-    return [part[start : start + size] for part in (grid.baseline, grid.period) for start in range(0, len(part), size)]
+_Figure = Callable[[Samples], float | None]
 
 
 def charts(diagnosis: Diagnosis) -> list[Chart]:
     """The time split first, then the evidence in the order of its causes."""
-    ranks = {cause.code: rank for rank, cause in enumerate(diagnosis.causes)}
-    drawn = [chart for chart in _all(diagnosis, points(diagnosis)) if _has_data(chart)]
-    return sorted(drawn, key=lambda c: (not c.stacked, min((ranks.get(code, 99) for code in c.shows), default=99)))
+    fleet, steps = diagnosis.fleet, diagnosis.fleet.steps
+    size = math.ceil(max(len(steps.times) / _MOST_POINTS, _SHORTEST_POINT / steps.step))
+    points = [block for part in (steps.baseline, steps.period) for block in Samples(fleet.signals, part).blocks(size)]
+    spans = [Span(w.start, w.end, "Baseline", "grey") for w in map(steps.window, runs(diagnosis.before.steps))]
+    spans += [Span(trouble.start, trouble.end, "Trouble") for trouble in filter(None, [diagnosis.trouble])]
+    spans += [Span(restart.at, restart.at, f"{restart.replica} started", "purple") for restart in fleet.restarts]
+    ranks, found = [cause.code for cause in diagnosis.causes], list[tuple[int, Chart]]()
 
+    def line(name: str, figure: _Figure, own: Signals | None = None) -> Line:
+        return Line(name, [(steps.times[p.steps[-1]], figure(Samples(own, p.steps) if own else p)) for p in points])
 
-def _has_data(chart: Chart) -> bool:
-    return any(value is not None for line in chart.lines.values() for value in line)
+    def plot(title: str, unit: str, shows: str, *lines: Line | _Figure) -> None:
+        """`shows` lists the causes that it is evidence of."""
+        drawn = [each if isinstance(each, Line) else line("", each) for each in lines]
+        if any(value is not None for each in drawn for _, value in each.points):
+            top = 1 if unit == "percentunit" else None
+            rank = min((ranks.index(code) for code in shows.split() if code in ranks), default=len(ranks))
+            found.append((rank, Chart(title, drawn, unit, spans=spans, top=top, step=size * steps.step)))
 
+    def worst(named: Mapping[str, Signals], badness: Callable[[Samples], float], figure: _Figure) -> list[Line]:
+        order = sorted(named, key=lambda name: -badness(Samples(named[name], diagnosis.now.steps)))
+        return [line(name, figure, named[name]) for name in order[:_MOST_LINES]]
 
-def _all(diagnosis: Diagnosis, cells: Sequence[range]) -> Iterator[Chart]:
-    subject = diagnosis.subject
-    fleet = [Stretch(subject.fleet, point) for point in cells]
+    def part(name: str) -> Line:
+        return line(part_title(name), lambda s: s.parts.get(name))
 
-    def of(figure: Callable[[Stretch], float | None], columns: Columns | None = None) -> Column:
-        return [figure(stretch) for stretch in (fleet if columns is None else (Stretch(columns, p) for p in cells))]
-
-    each = "request" if subject.counts_requests else "generated token"
+    each = "request" if fleet.counts_requests else "generated token"
     parts = diagnosis.now.parts or diagnosis.before.parts
-    split = {part_title(part): [stretch.parts.get(part) for stretch in fleet] for part in parts}
-    yield Chart(f"Mean time for a {each}, by when it finished", split, words.seconds, stacked=True)
-    traffic = {"Arrived": of(lambda s: s.traffic), "Finished": of(lambda s: s.ratio(FINISHED, SECONDS))}
-    traffic = traffic if subject.counts_requests else {"": traffic["Finished"]}
-    yield Chart(f"{subject.unit.capitalize()} a second", traffic, words.figure, ("more-traffic", "stalled"))
-    held = {"Running": of(lambda s: s.level("running")), "Waiting": of(lambda s: s.level("waiting"))}
-    yield Chart("Requests in the engine", held, words.figure, ("more-traffic", "at-capacity", "stalled", "kv-cache"))
-    prompts = {"": of(lambda s: s.prompt_length)}
-    yield Chart(f"Prompt tokens for a {each}", prompts, words.figure, ("longer-prompts", "prefix-cache"))
-    if subject.counts_requests:
-        outputs = {"": of(lambda s: s.output_length)}
-        yield Chart("Output tokens for a request", outputs, words.figure, ("longer-outputs",))
-    usage = {"": of(lambda s: s.level("kv_cache_usage"))}
-    yield Chart("KV-cache use, fullest replica", usage, words.share, ("kv-cache",), top=1)
-    preemptions = {"": of(lambda s: s.ratio("preemptions", SECONDS))}
-    yield Chart("Preemptions a second", preemptions, words.figure, ("kv-cache",))
-    yield Chart("Prefix-cache hit rate", {"": of(lambda s: s.hit_rate)}, words.share, ("prefix-cache",), top=1)
-    steps = {"": of(lambda s: s.mean("iteration_tokens"))}
-    yield Chart("Tokens in an engine step", steps, words.figure, ("token-budget",))
-    speed = {"": of(lambda s: s.token_time)}
-    yield Chart("Time between output tokens", speed, words.seconds, ("slower-engine", "gpu-throttling"))
+    plot(f"Mean time for a {each}, by when it finished", "s", "", *map(part, parts))
+    found[:] = [(-1, replace(chart, kind="stacked")) for _, chart in found]
+    arrived = [line("Arrived", lambda s: s.traffic)] if fleet.counts_requests else []
+    finished = line("Finished", lambda s: s.ratio(FINISHED, SECONDS))
+    plot(f"{fleet.unit.capitalize()} a second", "short", "more-traffic stalled", *arrived, finished)
+    held = (line("Running", lambda s: s.level("running")), line("Waiting", lambda s: s.level("waiting")))
+    plot("Requests in the engine", "short", "more-traffic at-capacity stalled kv-cache", *held)
+    plot(f"Prompt tokens for a {each}", "short", "longer-prompts prefix-cache", lambda s: s.prompt_length)
+    if fleet.counts_requests:
+        plot("Output tokens for a request", "short", "longer-outputs", lambda s: s.output_length)
+    plot("KV-cache use, fullest replica", "percentunit", "kv-cache", lambda s: s.level("kv_cache_usage"))
+    plot("Preemptions a second", "short", "kv-cache", lambda s: s.ratio("preemptions", SECONDS))
+    plot("Prefix-cache hit rate", "percentunit", "prefix-cache", lambda s: s.hit_rate)
+    plot("Tokens in an engine step", "short", "token-budget", lambda s: s.mean("iteration_tokens"))
+    plot("Time between output tokens", "s", "slower-engine gpu-throttling", lambda s: s.token_time)
     if diagnosis.now.total("errors"):
-        yield Chart("Requests failing", {"": of(lambda s: s.ratio("errors", "responses"))}, words.share, ("errors",))
-    if len(subject.replicas) > 1 or subject.restarts:
-        count = {"": of(lambda s: s.total(REPLICAS) / len(s.cells))}
-        yield Chart("Replicas reporting", count, words.figure, ("fewer-replicas", "restart", "not-reporting"))
-    if len(subject.replicas) > 1:
-        slowest = _worst(subject.replicas, diagnosis, lambda s: s.total(SPENT) / max(s.finished, 1))
-        lines = {name: of(lambda s: s.latency, subject.replicas[name]) for name in slowest}
-        yield Chart(f"Mean time for a {each}, slowest replicas", lines, words.seconds, ("bad-replica",))
-    lowest = _worst(subject.gpus, diagnosis, lambda s: -(s.level("gpu_clock") or math.inf))
-    clocks = {name: of(lambda s: s.level("gpu_clock"), subject.gpus[name]) for name in lowest}
-    yield Chart("GPU clock in MHz, slowest GPUs", clocks, lambda hertz: f"{hertz / 1e6:,.0f}", ("gpu-throttling",))
-
-
-def _worst(named: Mapping[str, Columns], diagnosis: Diagnosis, badness: Callable[[Stretch], float]) -> list[str]:
-    return sorted(named, key=lambda name: -badness(Stretch(named[name], diagnosis.now.cells)))[:_MOST_LINES]
+        plot("Requests failing", "percentunit", "errors", lambda s: s.ratio("errors", "responses"))
+    if len(fleet.replicas) > 1 or fleet.restarts:
+        shows = "fewer-replicas restart not-reporting"
+        plot("Replicas reporting", "short", shows, lambda s: s.total(REPLICAS) / len(s.steps))
+    if len(fleet.replicas) > 1:
+        slowest = worst(fleet.replicas, lambda s: s.total(SPENT) / max(s.finished, 1), lambda s: s.latency)
+        plot(f"Mean time for a {each}, slowest replicas", "s", "bad-replica", *slowest)
+    clocks = worst(fleet.gpus, lambda s: -(s.level("gpu_clock") or math.inf), lambda s: s.level("gpu_clock"))
+    plot("GPU clock, slowest GPUs", "hertz", "gpu-throttling", *clocks)
+    return [chart for _, chart in sorted(found, key=lambda pair: pair[0])]

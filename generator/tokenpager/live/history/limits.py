@@ -4,8 +4,12 @@ import math
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from tokenpager.live.history.diagnose import words
-from tokenpager.live.history.diagnose.timeline import Stretch, Subject, growth
+from tokenpager.live.history import words
+from tokenpager.live.history.fleets import Fleet
+from tokenpager.live.history.samples import (
+    Samples,
+    growth,
+)
 
 _FULL = 0.9
 _LEAST_USUAL_BUDGET = 500  # tokens
@@ -21,7 +25,7 @@ class Pressure:
     evidence: str
 
 
-def kv_cache(before: Stretch, now: Stretch) -> Pressure | None:
+def kv_cache(before: Samples, now: Samples) -> Pressure | None:
     usage, preempted = now.each("kv_cache_usage"), now.total("preemptions")
     blocked = fmean(use >= _FULL and queued > 0 for use, queued in zip(usage, now.each("waiting"), strict=True))
     each = preempted / max(now.finished, 1)
@@ -38,11 +42,11 @@ def kv_cache(before: Stretch, now: Stretch) -> Pressure | None:
         )
     if now.values("preemptions"):
         earlier = f" ({before.total('preemptions'):,.0f} for {before.finished:,.0f} in the baseline)"
-        facts.append(f"{preempted:,.0f} preemptions for {now.finished:,.0f} requests{earlier if before.cells else ''}.")
+        facts.append(f"{preempted:,.0f} preemptions for {now.finished:,.0f} requests{earlier if before.steps else ''}.")
     return Pressure("kv-cache", 0.5 + min(1, 2 * each), " ".join(facts))
 
 
-def token_budget(subject: Subject, before: Stretch, now: Stretch) -> Pressure | None:
+def token_budget(fleet: Fleet, before: Samples, now: Samples) -> Pressure | None:
     """vLLM books a chunked prompt in the step that ends it, so steps never pile up at the budget in the histogram.
 
     Their mean is still right. The budget binds if requests wait beside free places while prompts take several steps,
@@ -51,15 +55,15 @@ def token_budget(subject: Subject, before: Stretch, now: Stretch) -> Pressure | 
     size, step, prefill = now.mean("iteration_tokens"), now.token_time, _typical_prefill(now)
     if not size or not step or not prefill:
         return None
-    queued, with_room = _queued_with_room(subject, now)
+    queued, with_room = _queued_with_room(fleet, now)
     # A full batch often shows a free place too, as the gauge is read just after a request ends.
     has_room = with_room >= 0.6
     prompt_share = 1 - now.total("generation_tokens") / now.total("iteration_tokens_sum")
     steps = prefill / step
     usual_steps = _typical_prefill(before) / (before.token_time or math.inf)
     # A prompt that fits one step makes that step long. A chunked one leaves steps as they were, and takes more.
-    chunked = steps >= 2.5 and steps * size >= 0.8 * computed_prompt(now)
-    unexplained = growth(usual_steps, steps) / max(1, growth(computed_prompt(before), computed_prompt(now)))
+    chunked = steps >= 2.5 and steps * size >= 0.8 * now.uncached_prompt
+    unexplained = growth(usual_steps, steps) / max(1, growth(before.uncached_prompt, now.uncached_prompt))
     # Budgets are powers of two by default, and a mean gets that near one only if nearly every step is full.
     full = size >= _LEAST_USUAL_BUDGET and size / 2 ** math.ceil(math.log2(size / 1.005)) >= 0.97
     queues = queued >= 0.3 and ((chunked and has_room) or full)
@@ -76,48 +80,44 @@ def token_budget(subject: Subject, before: Stretch, now: Stretch) -> Pressure | 
     return Pressure("token-budget", 0.5 + math.log(max(1, unexplained)), evidence)
 
 
-def _typical_prefill(stretch: Stretch) -> float:
+def _typical_prefill(samples: Samples) -> float:
     """A budget lengthens every prefill. A hang lengthens only those that it catches, which moves the mean as far."""
-    times = [time for cell in stretch.cells if (time := stretch.during([cell]).parts.get("prefill"))]
+    times = [time for step in samples.steps if (time := samples.during([step]).parts.get("prefill"))]
     return median(times) if times else 0
 
 
-def computed_prompt(stretch: Stretch) -> float:
-    return (stretch.prompt_length or 0) * (1 - (stretch.hit_rate or 0))
-
-
-def _queued_with_room(subject: Subject, now: Stretch) -> tuple[float, float]:
+def _queued_with_room(fleet: Fleet, now: Samples) -> tuple[float, float]:
     """The share of time with a queue, and the share of that with far fewer running than the replica's peak."""
-    cells = queued = with_room = 0
-    for columns in subject.replicas.values() if now.columns is subject.fleet else [now.columns]:
-        most = max((count or 0 for count in columns.get("running", ())), default=0)
-        replica = Stretch(columns, now.cells)
-        cells += len(replica.values("waiting"))
+    steps = queued = with_room = 0
+    for signals in fleet.replicas.values() if now.signals is fleet.signals else [now.signals]:
+        most = max((count or 0 for count in signals.get("running", ())), default=0)
+        replica = Samples(signals, now.steps)
+        steps += len(replica.values("waiting"))
         for running, waiting in zip(replica.each("running"), replica.each("waiting"), strict=True):
             queued += waiting > 0
             with_room += waiting > 0 and running < 0.75 * most
-    return queued / max(cells, 1), with_room / max(queued, 1)
+    return queued / max(steps, 1), with_room / max(queued, 1)
 
 
-def gpu_throttling(subject: Subject, before: Stretch, now: Stretch) -> Pressure | None:
+def gpu_throttling(fleet: Fleet, before: Samples, now: Samples) -> Pressure | None:
     """The worst GPU, since ranks wait for each other."""
     found = [
         pressure
-        for name, columns in subject.gpus.items()
-        if (pressure := _throttling(name, Stretch(columns, before.cells), Stretch(columns, now.cells), subject))
+        for name, signals in fleet.gpus.items()
+        if (pressure := _throttling(name, Samples(signals, before.steps), Samples(signals, now.steps), fleet))
     ]
     if not found or growth(before.token_time, now.token_time) < 1.1:
         return None
     worst = max(found, key=lambda pressure: pressure.weight)
     others = f" {len(found) - 1} more were throttled too." if found[1:] else ""
-    unsure = "" if subject.gpus_are_mapped else " It may serve something else: no `gpus` maps it to this target."
+    unsure = "" if fleet.gpus_are_mapped else " It may serve something else: no `gpus` maps it to this target."
     return Pressure(worst.code, worst.weight, worst.evidence + others + unsure)
 
 
-def _throttling(name: str, before: Stretch, now: Stretch, subject: Subject) -> Pressure | None:
+def _throttling(name: str, before: Samples, now: Samples, fleet: Fleet) -> Pressure | None:
     facts = []
     for signal, reason in (("gpu_thermal_throttled", "heat"), ("gpu_power_throttled", "power")):
-        usual, share = (min(1, (stretch.level(signal) or 0) / subject.grid.step) for stretch in (before, now))
+        usual, share = (min(1, (samples.level(signal) or 0) / fleet.steps.step) for samples in (before, now))
         if share - usual >= _THROTTLED:
             facts.append(f"was throttled by {reason} {words.share(share)} of the time ({words.share(usual)} before)")
     old, new = before.level("gpu_clock"), now.level("gpu_clock")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from tokenpager.live.history.diagnose.period import Window
+from tokenpager.live.history.period import Window
 
 
 def figure(value: float) -> str:
@@ -26,11 +26,6 @@ def clock(at: float) -> str:
 
 def span(window: Window) -> str:
     return f"from {clock(window.start)} to {clock(window.end)}"
-
-
-def dated(window: Window) -> str:
-    start, end = (datetime.fromtimestamp(at, UTC) for at in (window.start, window.end))
-    return f"{start:%Y-%m-%d %H:%M:%S} to {end:{'' if start.date() == end.date() else '%Y-%m-%d '}%H:%M:%S} UTC"
 
 
 def some(names: Sequence[str]) -> str:

@@ -1,29 +1,20 @@
-"""A report as findings, as text and as JSON."""
+"""A report as findings, text, HTML and JSON."""
 
 import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from tokenpager.live.history.diagnose import Report, words
-from tokenpager.live.history.diagnose.period import Window, rfc3339
-from tokenpager.live.history.diagnose.timeline import Subject
-from tokenpager.live.history.diagnose.verdict import Diagnosis
+from tokenpager.live.history import words
+from tokenpager.live.history.diagnose import Report
+from tokenpager.live.history.diagnose.charts import charts
+from tokenpager.live.history.diagnose.verdict import Diagnosis, part_title
+from tokenpager.live.history.period import Window, rfc3339
+from tokenpager.live.html import render
 from tokenpager.model import Finding
 
 JSON_VERSION = 1
 _WIDTH = 110
-_PART_TITLES = {"running": "Prefill and decode", "other": "Outside the engine"}
-
-
-def title(subject: Subject) -> str:
-    served = " on ".join(filter(None, (subject.model, subject.target))) or subject.engine.title
-    details = (subject.engine.title, *(f"{label}={value}" for label, value in subject.labels.items()))
-    return f"{served} ({', '.join(details)})"
-
-
-def part_title(part: str) -> str:
-    return _PART_TITLES.get(part, part.capitalize())
 
 
 def split(diagnosis: Diagnosis) -> list[tuple[str, float, float]]:
@@ -32,36 +23,26 @@ def split(diagnosis: Diagnosis) -> list[tuple[str, float, float]]:
     return [(part, before[part], now[part]) for part in now] if before.keys() == now.keys() else []
 
 
-def table(diagnosis: Diagnosis) -> list[tuple[str, ...]]:
+def table(diagnosis: Diagnosis) -> list[tuple[str, str, str, str]]:
     if not (parts := split(diagnosis)):
         return []
     total = ("End to end", sum(old for _, old, _ in parts), sum(new for _, _, new in parts))
     rows = [*((part_title(part), old, new) for part, old, new in parts), total]
-    return [
-        (
-            "Mean time" if diagnosis.subject.counts_requests else "For each token",
-            "Baseline",
-            "While slow" if len(diagnosis.now.cells) < len(diagnosis.subject.grid.period) else "Period",
-            "Change",
-        ),
-        *(
-            (
-                name,
-                words.seconds(old),
-                words.seconds(new),
-                ("+" if new - old > -0.00005 else "-") + words.seconds(abs(new - old)),
-            )
-            for name, old, new in rows
-        ),
-    ]
+    what = "Mean time" if diagnosis.fleet.counts_requests else "For each token"
+    when = "While slow" if len(diagnosis.now.steps) < len(diagnosis.fleet.steps.period) else "Period"
+    cells = [(what, "Baseline", when, "Change")]
+    for name, old, new in rows:
+        change = ("+" if new - old > -0.00005 else "-") + words.seconds(abs(new - old))
+        cells.append((name, words.seconds(old), words.seconds(new), change))
+    return cells
 
 
-def findings(report: Report) -> list[Finding]:
+def findings_of(report: Report) -> list[Finding]:
     return [*report.problems, *(finding for diagnosis in report.diagnoses for finding in _findings(diagnosis))]
 
 
 def _findings(diagnosis: Diagnosis) -> Iterator[Finding]:
-    subject = title(diagnosis.subject)
+    subject = diagnosis.fleet.title
     for rank, cause in enumerate(diagnosis.causes):
         yield Finding(cause.code, "warning" if rank else "error", subject, cause.evidence, cause.fix)
     if diagnosis.verdict == "not enough data":
@@ -69,12 +50,12 @@ def _findings(diagnosis: Diagnosis) -> Iterator[Finding]:
 
 
 def as_text(report: Report) -> str:
-    lines = [f"Period    {words.dated(report.periods.period)}", f"Baseline  {words.dated(report.periods.baseline)}"]
+    lines = [f"Period    {report.periods.period}", f"Baseline  {report.periods.baseline}"]
     for problem in report.problems:
         lines += ["", f"{problem.severity} [{problem.code}] {problem.subject}"]
         lines += [_wrapped(problem.evidence, 2), _wrapped(f"Fix: {problem.fix}", 2)]
     for diagnosis in report.diagnoses:
-        lines += ["", f"{title(diagnosis.subject)}: {diagnosis.verdict}", _wrapped(diagnosis.summary, 2)]
+        lines += ["", f"{diagnosis.fleet.title}: {diagnosis.verdict}", _wrapped(diagnosis.summary, 2)]
         if rows := table(diagnosis):
             lines += ["", *(f"  {name:<20}" + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows)]
         for rank, cause in enumerate(diagnosis.causes, 1):
@@ -101,6 +82,10 @@ def _wrapped(text: str, indent: int) -> str:
     )
 
 
+def as_html(report: Report) -> str:
+    return render(__package__, "diagnose.html", report=report, charts=charts, times=table, share_of=share_of)
+
+
 def as_data(report: Report) -> dict[str, Any]:
     return {
         "version": JSON_VERSION,
@@ -108,14 +93,14 @@ def as_data(report: Report) -> dict[str, Any]:
         "baseline": _window(report.periods.baseline),
         "diagnoses": [
             {
-                "target": diagnosis.subject.target,
-                "model": diagnosis.subject.model,
-                "labels": dict(diagnosis.subject.labels),
-                "engine": diagnosis.subject.engine.name,
+                "target": diagnosis.fleet.target,
+                "model": diagnosis.fleet.model,
+                "labels": dict(diagnosis.fleet.labels),
+                "engine": diagnosis.fleet.engine.name,
                 "verdict": diagnosis.verdict,
                 "summary": diagnosis.summary,
                 "trouble": diagnosis.trouble and _window(diagnosis.trouble),
-                "unit": diagnosis.subject.unit,
+                "unit": diagnosis.fleet.unit,
                 "seconds": {part: {"baseline": old, "now": new} for part, old, new in split(diagnosis)},
                 "causes": [asdict(cause) for cause in diagnosis.causes],
                 "headroom": diagnosis.headroom and asdict(diagnosis.headroom),
