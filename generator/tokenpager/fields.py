@@ -62,6 +62,16 @@ def _text(value: object) -> object:
     return str(value).strip("\n") if isinstance(value, int | str) else value
 
 
+def _regex(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"{text} is not a regular expression ({error.msg}); escape special characters") from None
+    if re.search(r"\(\?<?[=!>#(]|\(\?P=|(?<!\\)(\\[1-9Z]|[*+?}]\+)", text):
+        raise ValueError(f"{text} uses look-around or a back-reference, which Prometheus lacks; use RE2 syntax")
+    return text
+
+
 def _number(value: object) -> Decimal:
     try:
         number = Decimal(str(value))
@@ -99,6 +109,9 @@ Edges = Annotated[list[Number], AfterValidator(_edges)]
 Url = Annotated[str, AfterValidator(units.parse_url)]
 ServerUrl = Annotated[str, AfterValidator(units.server_url)]
 LabelName = Annotated[str, matching(r"(?!__)[a-zA-Z_][a-zA-Z0-9_]*", "a label name; use letters, digits and _")]
+Regex = Annotated[Text, AfterValidator(_regex)]
+Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name; use letters, digits and _")]
+Image = Annotated[Text, matching(r"[A-Za-z0-9][\w.:/@-]*", "an image's name; write one such as name/image:1.2")]
 
 SectionT = TypeVar("SectionT", bound=Section)
 

@@ -10,6 +10,7 @@ from tokenpager.promql import Expr, Matcher
 
 if TYPE_CHECKING:
     from tokenpager.catalogue.api import Api
+    from tokenpager.catalogue.launch import Launch
 
 Kind = Literal["engine", "gateway", "gpu"]
 SignalType = Literal["counter", "gauge", "histogram"]
@@ -120,6 +121,7 @@ class Engine:
     sources: Mapping[str, tuple[Source, ...]]  # signal -> aliases, preferred first
     lacks: Mapping[str, str]  # signal -> why
     api: "Api"
+    launch: "Launch"
     unused: Mapping[str, list[str]] = field(default_factory=dict)  # first known release -> metrics of no signal
     retired: Mapping[str, str] = field(default_factory=dict)  # a removed metric -> what to query instead
     images: str = ""  # a regex for the image names and commands of its containers

@@ -15,6 +15,7 @@ from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, ROOT, monitoring_tool, tool
 from tokenpager import bundle, output
+from tokenpager.catalogue import load_catalogue
 from tokenpager.plan import load_plan, make_plan, replica_name
 from tokenpager.render import compose
 from tokenpager.render.layout import CONTAINER_ROOT, PROBE_SPEC, PROMETHEUS_CONFIG
@@ -27,6 +28,13 @@ VARIANTS = {
     "variants/sglang": ("lmsysorg/sglang:", STACK | {"chat", "dcgm-exporter"}),
     "variants/cpu": ("vllm/vllm-openai-cpu:", STACK | {"chat"}),
     "variants/monitoring": (None, STACK),
+}
+# From etc/default-counters.csv of dcgm-exporter 4.8.2. It does not start with another name.
+KNOWN_TO_THE_PINNED_EXPORTER = {
+    "DCGM_EXP_XID_ERRORS_COUNT",
+    *(f"DCGM_FI_DEV_{name}" for name in ("GPU_UTIL", "FB_USED", "FB_FREE", "POWER_USAGE", "GPU_TEMP", "SM_CLOCK")),
+    *(f"DCGM_FI_DEV_{name}" for name in ("POWER_VIOLATION", "THERMAL_VIOLATION", "XID_ERRORS", "ECC_DBE_VOL_TOTAL")),
+    "DCGM_FI_DEV_ROW_REMAP_FAILURE",
 }
 ODD_NAME = """a.b+c "$HOME" ${X:?} {{ y }} 'z'"""
 EVERYTHING = {
@@ -186,7 +194,10 @@ def test_the_counters_file_has_what_the_rules_read(clone):
     rows = list(csv.reader((line for line in lines if not line.startswith("#")), strict=True))
     assert {len(row) for row in rows} == {3}
     assert {row[1].strip() for row in rows} == {"counter", "gauge"}
-    assert {row[0] for row in rows} == set(re.findall(r"DCGM_\w+", (clone / "alerts/gpus.yml").read_text()))
+    assert {row[0] for row in rows} == KNOWN_TO_THE_PINNED_EXPORTER
+    catalogue = load_catalogue()
+    sources = catalogue.gpu_exporters["dcgm"].sources
+    assert all({source.metric for source in sources[name]} & KNOWN_TO_THE_PINNED_EXPORTER for name in sources)
 
 
 def test_engines_get_their_flags_gpus_and_unchanged_text(everything):

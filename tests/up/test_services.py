@@ -5,8 +5,12 @@ import pytest
 from tests.support.specs import plan_of
 from tests.support.stack import up_environment
 from tests.up import stand_in
+from tokenpager.catalogue import load_catalogue
+from tokenpager.catalogue.launch import Launch
 from tokenpager.errors import UserError
 from tokenpager.live.up import programs, services
+
+VLLM = load_catalogue().engines["vllm"].launch
 
 
 @pytest.fixture
@@ -45,11 +49,13 @@ def test_the_private_cpu_build_never_serves_a_gpu_target(tmp_path, monkeypatch):
     stand_in.install(tmp_path / "vllm/bin/vllm")
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("TOKENPAGER_TOOLS", str(tmp_path))
-    assert programs.engine_program(["vllm", "serve"], on_cpu=True) == [str(tmp_path / "vllm/bin/vllm"), "serve"]
+    assert programs.engine_program(VLLM, on_cpu=True) == [str(tmp_path / "vllm/bin/vllm"), "serve"]
     with pytest.raises(UserError, match="vllm is not installed"):
-        programs.engine_program(["vllm", "serve"], on_cpu=False)
+        programs.engine_program(VLLM, on_cpu=False)
 
 
 def test_a_missing_python_engine_is_named():
-    with pytest.raises(UserError, match="pip install no_such_engine"):
-        programs.engine_program(["python3", "-m", "no_such_engine.launch_server"], on_cpu=False)
+    with pytest.raises(UserError, match=r"no_such_engine is not installed for .*; get it"):
+        programs.engine_program(
+            Launch(program=["python3", "-m", "no_such_engine.server"], install="get it"), on_cpu=False
+        )

@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tokenpager.catalogue.api import Api
+from tokenpager.catalogue.api import Api, Path
+from tokenpager.catalogue.launch import Launch
 from tokenpager.errors import suggest
-from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Section, Text, invalid, matching
+from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Regex, Section, Text, invalid, matching
 from tokenpager.model import Kind, SignalType
 from tokenpager.names import GPU_LABELS
 
@@ -17,23 +18,12 @@ Unit = Literal[
 ]
 
 
-def _regex(text: str) -> str:
-    try:
-        re.compile(text)
-    except re.error as error:
-        raise ValueError(f"{text} is not a regular expression ({error.msg}); escape special characters") from None
-    if re.search(r"\(\?<?[=!>#(]|\(\?P=|(?<!\\)(\\[1-9Z]|[*+?}]\+)", text):
-        raise ValueError(f"{text} uses look-around or a back-reference, which Prometheus lacks; use RE2 syntax")
-    return text
-
-
 def _not_a_series_suffix(name: str) -> str:
     if suffix := re.search(r"_(total|sum|count|bucket)$", name):
         raise ValueError(f"{name} would clash with recorded series; drop {suffix[0]} from the signal's name")
     return name
 
 
-Regex = Annotated[Text, AfterValidator(_regex)]
 MetricName = Annotated[str, matching(r"[a-zA-Z_][a-zA-Z0-9_:]*", "a metric name; put labels under matchers")]
 Prefix = Annotated[
     str, matching(r"([a-zA-Z_][a-zA-Z0-9_:]*)?", "the start of a metric name; use letters, digits, _ and :")
@@ -96,13 +86,14 @@ class ExporterFile(Section):
     prefix: Prefix = Field("", description="What its own metrics' names start with.")
     outer_prefixes: list[Prefix] = Field([], description="What platforms such as Ray put before those names.")
     port: int = Field(8000, ge=1, le=65535)
-    metrics_path: Annotated[str, matching(r"/[\w./-]*", "a path; write one such as /metrics")] = "/metrics"
+    metrics_path: Path = "/metrics"
     switch: Filled = Field("turn them on in its settings", description="How its metrics are turned on.")
     has_model: bool = Field(False, description="Whether its metrics have a model label. Not for kind gpu.")
     labels: dict[str, OwnLabel] = Field({}, description="For a label that tokenpager reads, the exporter's name.")
     router_label: LabelName | None = Field(None, description="Marks a router that exports the same metric names.")
     version_routes: dict[str, str] = Field({}, description="For a path, the JSON key that holds the version.")
     api: Api = Field(default_factory=Api, description="What it offers beyond the OpenAI API.")
+    launch: Launch = Field(default_factory=Launch, description="How compose and `up` start it.")
     shared: dict[str, object] = Field({}, description="A place for YAML anchors.")
     sources: dict[SignalName, Sources] = Field(min_length=1, description="For each signal, its metrics, best first.")
     lacks: dict[SignalName, Filled] = Field({}, description="For a signal that it does not export, the reason.")

@@ -4,6 +4,7 @@ from pathlib import PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from tokenpager.catalogue import exporter_name
 from tokenpager.plan import Plan
 from tokenpager.render import alertmanager, prometheus, provisioning
 from tokenpager.render.layout import ALERTMANAGER_CONFIG, PROBE_SPEC, PROMETHEUS_CONFIG, Layout, is_on_this_host
@@ -15,6 +16,7 @@ def service_files(plan: Plan, layout: Layout) -> dict[str, str]:
         PROMETHEUS_CONFIG: prometheus.config(plan, layout),
         ALERTMANAGER_CONFIG: alertmanager.config(plan, layout),
         PROBE_SPEC: probe_spec(plan, layout),
+        **{str(PurePosixPath(PROBE_SPEC).with_name(name)): data for name, data in probe_catalogue(plan).items()},
         **provisioning.configs(plan, layout),
     }
     templates = PurePosixPath(ALERTMANAGER_CONFIG).with_name(alertmanager.TEMPLATES)
@@ -26,6 +28,8 @@ def probe_spec(plan: Plan, layout: Layout) -> Any:
     spec = plan.spec.normalised()
     for section in ("receivers", "remote_write", "kubernetes", "probe"):
         spec.pop(section, None)
+    if plan.catalogue_files:
+        spec["catalogue"] = list(probe_catalogue(plan))
     if "prometheus" in spec:
         spec["prometheus"] = layout.adapted(spec["prometheus"])
     for target in plan.targets:
@@ -38,6 +42,11 @@ def probe_spec(plan: Plan, layout: Layout) -> Any:
             entry["canary"]["baseline"] = layout.file(entry["canary"]["baseline"])
         entry.update(layout.adapted({key: entry[key] for key in ("api_key_file", "scrape", "probe") if key in entry}))
     return _sorted(spec)
+
+
+def probe_catalogue(plan: Plan) -> dict[str, Any]:
+    """The spec's own catalogue files, which go beside the probe's spec. With .yml, none can take that one's name."""
+    return {f"{exporter_name(file.name)}.yml": file.data for file in plan.catalogue_files}
 
 
 def _sorted(value: Any) -> Any:

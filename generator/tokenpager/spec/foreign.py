@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from tokenpager import units
-from tokenpager.catalogue.schema import Regex
-from tokenpager.fields import Choice, Filled, Section, Text, invalid, matching
+from tokenpager.fields import Choice, Filled, Regex, Section, Text, invalid, matching
 from tokenpager.spec.passthrough import refuse_inline_secrets, rewritten
 
 

@@ -5,11 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from tokenpager.fields import Filled, Seconds, Section, Text, invalid, matching
+from tokenpager.fields import Filled, Image, Seconds, Section, Text, Variable, invalid
 
 Port = Annotated[int, Field(ge=1, le=65535)]
-Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name; use letters, digits and _")]
-Image = Annotated[Text, matching(r"[A-Za-z0-9][\w.:/@-]*", "an image's name; write one such as name/image:1.2")]
 
 _SECRET_VARIABLES = re.compile(r"(?i)(.*_)?(token|secret|password|(api|access|secret)_?key)")
 _SET_BY_THE_STACK = {

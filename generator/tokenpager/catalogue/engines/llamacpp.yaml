@@ -15,6 +15,24 @@ api:
   # Llama 3.2's template prints today's date unless it is given one, which would be drift every midnight.
   chat_fields: {chat_template_kwargs: {date_string: 26 Jul 2024}}
 
+launch:
+  program: [llama-server]
+  install: install llama.cpp, for example with `conda install -c conda-forge llama.cpp`, and put it on PATH
+  args:
+    local_model: [--model, "{model}"]
+    hub_model: [--hf-repo, "{model}"]
+    always: [--alias, "{name}", --metrics]
+    gpu: [--n-gpu-layers, 999]
+    cpu: [--n-gpu-layers, 0]
+  embed: [--embeddings]
+  key_variable: LLAMA_API_KEY
+  served_names: "[^,]*"
+  gpu_image: ghcr.io/ggml-org/llama.cpp:server-cuda-b12407
+  cpu_image: ghcr.io/ggml-org/llama.cpp:server-b12464
+  image_program: [/app/llama-server]
+  image_env: {LLAMA_CACHE: /root/.cache/huggingface/llama.cpp}
+  image_has: curl
+
 sources:
   running: [{metric: "llamacpp:requests_processing"}]
   waiting: [{metric: "llamacpp:requests_deferred"}]

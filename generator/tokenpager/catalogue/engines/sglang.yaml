@@ -9,6 +9,19 @@ has_model: true
 version_routes: {/server_info: version, /get_server_info: version}
 images: "(^|/)sglang[: ]|sglang serve|sglang[.]launch_server"
 
+launch:
+  program: [python3, -m, sglang.launch_server]
+  install: install it with `pip install sglang` and activate that environment
+  args:
+    always: [--model-path, "{model}", --served-model-name, "{name}", --enable-metrics]
+    cpu: [--device, cpu]
+    several_gpus: [--tp-size, "{gpus}"]   # or it uses one of them
+  embed: [--is-embedding]
+  parallel_flags: --?[tpd]p(-size)?|.*-parallel-size
+  served_names: "[^:]*|(s3|gs|az)://.*"   # a colon selects a LoRA adapter
+  gpu_image: lmsysorg/sglang:v0.5.23
+  cpu_image: lmsysorg/sglang:v0.5.20-xeon
+
 shared:
   # Tensor, pipeline and expert ranks all report the same requests; data-parallel ranks do not.
   scheduler: &scheduler {repeats: [tp_rank, pp_rank, moe_ep_rank, pid]}

@@ -17,6 +17,20 @@ api:
   # Llama 3.2's template prints today's date unless it is given one, which would be drift every midnight.
   chat_fields: {chat_template_kwargs: {date_string: 26 Jul 2024}}
 
+launch:
+  program: [vllm, serve]
+  install: install it with `pip install vllm` and activate that environment. For a CPU, scripts/demo installs one
+  args:
+    always: ["{model}", --served-model-name, "{name}"]
+    several_gpus: [--tensor-parallel-size, "{gpus}"]   # or it uses one of them
+  embed: [--runner, pooling]
+  parallel_flags: --?[tpd]p(-size)?|.*-parallel-size
+  env: {VLLM_NO_USAGE_STATS: 1}
+  cpu_env: {VLLM_CPU_KVCACHE_SPACE: 1}   # GiB; left alone, the CPU build sizes its cache from the machine's RAM
+  key_variable: VLLM_API_KEY
+  gpu_image: vllm/vllm-openai:v0.32.0
+  cpu_image: vllm/vllm-openai-cpu:v0.32.0
+
 shared:
   routes: &routes
     handler: .*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)

@@ -6,6 +6,23 @@ switch: list the field in the counters file given with -f
 # `Hostname` up to dcgm-exporter 4.8.2.
 labels: {Hostname: hostname}
 
+launch:
+  gpu_image: nvcr.io/nvidia/k8s/dcgm-exporter:4.5.3-4.8.2-distroless
+  # One for each signal. The exporter does not start if its counters file names a field that it does not know.
+  counters:
+    - DCGM_FI_DEV_GPU_UTIL
+    - DCGM_FI_DEV_FB_USED
+    - DCGM_FI_DEV_FB_FREE
+    - DCGM_FI_DEV_POWER_USAGE
+    - DCGM_FI_DEV_GPU_TEMP
+    - DCGM_FI_DEV_SM_CLOCK
+    - DCGM_FI_DEV_POWER_VIOLATION
+    - DCGM_FI_DEV_THERMAL_VIOLATION
+    - DCGM_EXP_XID_ERRORS_COUNT
+    - DCGM_FI_DEV_XID_ERRORS
+    - DCGM_FI_DEV_ECC_DBE_VOL_TOTAL
+    - DCGM_FI_DEV_ROW_REMAP_FAILURE
+
 # DCGM reports "not available" as a value near 2^31, 2^47 or 2^63, hence `valid`.
 sources:
   gpu_utilisation: [{metric: DCGM_FI_DEV_GPU_UTIL, scale: 0.01, valid: [0, 100]}]

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+from tokenpager.catalogue import load_catalogue
 from tokenpager.errors import UserError
 from tokenpager.live.up.programs import engine_program
 
@@ -37,7 +38,7 @@ def model_folder(say: Callable[[str], object], chosen: str | None = None) -> Pat
 
 def download(name: str) -> Path:
     """With the Python beside vLLM, which has Hugging Face's client."""
-    beside = Path(engine_program(["vllm"], on_cpu=True)[0]).resolve().parent
+    beside = Path(engine_program(load_catalogue().engines["vllm"].launch, on_cpu=True)[0]).resolve().parent
     python = shutil.which("python3", path=beside) or "python3"
     quiet = os.environ | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"}
     done = subprocess.run([python, "-c", _DOWNLOAD, name], capture_output=True, text=True, env=quiet, check=False)

@@ -6,16 +6,13 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from tokenpager.catalogue.launch import Launch
 from tokenpager.errors import UserError
 
-_DEBIAN = "On Debian or Ubuntu: sudo apt install prometheus prometheus-alertmanager"
-_FROM_CHECKOUT = "In a checkout of tokenpager, `scripts/setup demo` unpacks both without starting a service"
-_FIXES = {
-    "prometheus": f"put it on PATH, from https://prometheus.io/download. {_DEBIAN}. {_FROM_CHECKOUT}",
-    "alertmanager": f"put it on PATH, from https://prometheus.io/download. {_DEBIAN}. {_FROM_CHECKOUT}",
-    "vllm": "install it with `pip install vllm` and activate that environment. For a CPU, scripts/demo installs one",
-    "llama-server": "install llama.cpp, for example with `conda install -c conda-forge llama.cpp`, and put it on PATH",
-}
+_GET_MONITORING = (
+    "put it on PATH, from https://prometheus.io/download. On Debian or Ubuntu: sudo apt install prometheus "
+    "prometheus-alertmanager. In a checkout of tokenpager, `scripts/setup demo` unpacks both without starting a service"
+)
 
 
 def tools_folder() -> Path:
@@ -24,36 +21,30 @@ def tools_folder() -> Path:
     return Path(os.environ.get("TOKENPAGER_TOOLS") or cache / "tokenpager")
 
 
-def _which(names: Sequence[str], folders: Sequence[str]) -> str | None:
+def _find(names: Sequence[str], folders: Sequence[str], fix: str) -> str:
     """PATH first, then these folders of the tools folder."""
     for path in (None, *(tools_folder() / folder for folder in folders)):
         for name in names:
             if found := shutil.which(name, path=path):
                 return str(Path(found).absolute())
-    return None
-
-
-def _found(name: str, path: str | None) -> str:
-    if path is None:
-        raise UserError(f"{name} is not installed, or not on PATH; {_FIXES.get(name, 'install it')}")
-    return path
+    raise UserError(f"{names[0]} is not installed, or not on PATH; {fix}")
 
 
 def monitoring_program(name: str) -> str:
     """Debian calls Alertmanager prometheus-alertmanager."""
-    return _found(name, _which((name, f"prometheus-{name}"), ("prometheus3/usr/bin", "prometheus2/usr/bin")))
+    return _find((name, f"prometheus-{name}"), ("prometheus3/usr/bin", "prometheus2/usr/bin"), _GET_MONITORING)
 
 
-def engine_program(words: Sequence[str], *, on_cpu: bool) -> list[str]:
+def engine_program(launch: Launch, *, on_cpu: bool) -> list[str]:
+    program, *words = launch.program
     # What scripts/setup installs are CPU builds, which would leave a GPU idle without a word.
-    path = _found(words[0], _which(words[:1], ("vllm/bin", "conda/bin") if on_cpu else ()))
-    if len(words) > 2 and words[1] == "-m":
-        package = words[2].partition(".")[0]
+    path = _find([program], ("vllm/bin", "conda/bin") if on_cpu else (), launch.install)
+    if len(words) > 1 and words[0] == "-m":
+        package = words[1].partition(".")[0]
         lookup = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
         if subprocess.run([path, "-c", lookup, package], capture_output=True, check=False).returncode:
-            fix = f"install it with `pip install {package}` and activate that environment"
-            raise UserError(f"{package} is not installed for {path}; {fix}")
-    return [path, *words[1:]]
+            raise UserError(f"{package} is not installed for {path}; {launch.install}")
+    return [path, *words]
 
 
 def prometheus_ui_flags(program: str) -> list[str]:

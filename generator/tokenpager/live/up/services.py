@@ -135,10 +135,10 @@ def _grafana(command: list[str], plan: Plan, layout: HostLayout, data: Path) -> 
 
 def _engine(name: str, plan: Plan, layout: HostLayout, data: Path) -> Service:
     engine, gpus = engine_command(plan, layout, name), gpu_indices(plan)
-    program = programs.engine_program(engine.program, on_cpu=name not in gpus)
+    program = programs.engine_program(engine.launch, on_cpu=name not in gpus)
     secrets = {variable: read_secret(Path(path)) for variable, path in engine.secret_env.items()}
     env = {**_own_gpus(name, gpus), **engine.env, **secrets}
-    return Service(name, "engine", (*program, *engine.arguments), layout.engines[name], "/health", env)
+    return Service(name, "engine", (*program, *engine.arguments), layout.engines[name], engine.launch.health_path, env)
 
 
 def _own_gpus(name: str, indices: Mapping[str, range]) -> dict[str, str]:

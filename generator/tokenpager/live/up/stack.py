@@ -15,6 +15,9 @@ from tokenpager.live.up.children import stop
 from tokenpager.live.up.services import host_layout, services_of
 from tokenpager.live.up.supervisor import Supervised
 from tokenpager.plan import Plan
+from tokenpager.render import grafana as boards
+from tokenpager.render import rules
+from tokenpager.render.compose.checks import check_stack
 from tokenpager.render.engines import gpu_indices
 from tokenpager.render.services import notices, service_files
 
@@ -47,15 +50,16 @@ def running_stack(
         problem = "Prometheus would read *, ?, [ or \\ in this path as a pattern, and find no rules"
         raise UserError(f"{folder}: {problem}; choose another folder with --data")
     layout = host_layout(plan, root, folder / "bundle", public)
-    configs = {path: bundle.with_header(path, text) for path, text in service_files(plan, layout).items()}
-    files = {path: text for path, text in bundle.build(plan).items() if path.startswith(("alerts/", "dashboards/"))}
+    check_stack(plan, layout)
+    texts = rules.files(plan) | boards.files(plan) | service_files(plan, layout)
+    files = {path: bundle.with_header(path, text) for path, text in texts.items()}
     grafana = programs.grafana_command() if with_grafana else None
     notes = _notes(plan, lacks_grafana=with_grafana and not grafana)
     members: list[Supervised] = []
     with ExitStack() as cleanup:
         cleanup.enter_context(_claimed(folder))
         services = services_of(plan, layout, folder / "data", grafana)
-        output.write(files | configs, Path(layout.bundle))
+        output.write(files, Path(layout.bundle))
         prometheus = cleanup.enter_context(Prometheus(f"http://{layout.prometheus}", timeout=3))
         cleanup.callback(lambda: stop(member.child for member in members))
         for service in services:

@@ -22,7 +22,7 @@ def files(plan: Plan) -> dict[str, str]:
     check_stack(plan, layout)
     return {
         "docker-compose.yml": dump(escaped(_project(plan, layout))),
-        gpu_exporter.COUNTERS: gpu_exporter.counters(plan),
+        gpu_exporter.COUNTERS: gpu_exporter.counters(),
         **service_files(plan, layout),
         **(probe_image.files(plan) if monitoring.has_probe(plan) else {}),
     }

@@ -3,7 +3,6 @@
 from typing import Any
 
 from tokenpager.plan import Plan
-from tokenpager.render.compose import images
 from tokenpager.render.compose.syntax import Service, bind, healthcheck, nvidia, published, python_get, shell, volume
 from tokenpager.render.engines import engine_command, gpu_indices, model_location
 from tokenpager.render.layout import CONTAINER_ROOT, Layout, copied_to, port_of, published_port
@@ -18,19 +17,22 @@ def engine_service(plan: Plan, layout: Layout, name: str) -> Service:
     entry, command = plan.spec.targets[name], engine_command(plan, layout, name)
     serve, port = entry.serve, port_of(layout.engines[name])
     assert serve
-    is_llamacpp = entry.engine == "llamacpp"
-    entrypoint = ["/app/llama-server"] if is_llamacpp else list(command.program)
+    launch = command.launch
+    if not (image := serve.image or (launch.gpu_image if serve.gpus else launch.cpu_image)):
+        problem = f"no image is known for {entry.engine} on a {'GPU' if serve.gpus else 'CPU'}"
+        raise plan.document.error(("targets", name, "serve"), f"serve: {problem}; name one under `image`")
+    entrypoint = launch.image_program or launch.program
     for variable in command.secret_env:
         entrypoint = shell(_WITH_KEY, variable, f"{CONTAINER_ROOT}/{copied_to(entry.api_key_file or '')}", *entrypoint)
-    check = ["curl", "-fsS", f"http://127.0.0.1:{port}/health"] if is_llamacpp else python_get(port)
+    curl = ["curl", "-fsS", f"http://127.0.0.1:{port}{launch.health_path}"]
+    check = curl if launch.image_has == "curl" else python_get(port, launch.health_path)
     # A variable without a value is taken from the shell, and left unset if the shell lacks it.
     passed = dict.fromkeys(sorted({"HF_TOKEN", *serve.pass_env}))
-    cache = {"LLAMA_CACHE": f"{_MODEL_CACHE}/llama.cpp"} if is_llamacpp else {}
     return {
-        "image": serve.image or images.ENGINES[entry.engine, serve.gpus > 0],
+        "image": image,
         "entrypoint": entrypoint,
         "command": command.arguments,
-        "environment": {**cache, **command.env, **passed},
+        "environment": {**launch.image_env, **command.env, **passed},
         "ports": published("ENGINE_BIND", published_port(plan, name), port),
         "volumes": [
             volume("models", _MODEL_CACHE),

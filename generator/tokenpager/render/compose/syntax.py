@@ -55,10 +55,10 @@ def healthcheck(command: list[str], start_period: str = "1m", timeout: str = "10
     }
 
 
-def python_get(port: int) -> list[str]:
-    """Asks /health in an image that may have no curl. An error status raises."""
+def python_get(port: int, path: str = "/health") -> list[str]:
+    """For an image that may have no curl. An error status raises."""
     opener = "build_opener(ProxyHandler({}))"
-    return ["python3", "-c", f"from urllib.request import *; {opener}.open('http://127.0.0.1:{port}/health')"]
+    return ["python3", "-c", f"from urllib.request import *; {opener}.open('http://127.0.0.1:{port}{path}')"]
 
 
 def shell(script: str, *arguments: str) -> list[str]:

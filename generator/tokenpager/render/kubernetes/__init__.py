@@ -17,6 +17,7 @@ from tokenpager.render.kubernetes.cluster import (
     Cluster,
     Object,
 )
+from tokenpager.render.services import probe_catalogue
 from tokenpager.render.yamltext import dump
 from tokenpager.units import duration
 
@@ -46,13 +47,14 @@ def files(plan: Plan) -> dict[str, str]:
     }
     if probe_spec:
         # A generated name changes with the content, which restarts the probe when its spec does.
-        path = f"probe/{probe.SPEC_FILE}"
+        held = {probe.SPEC_FILE: probe_spec, **probe_catalogue(plan)}
+        texts = {f"probe/{name}": dump(data) for name, data in held.items()}
         labels = cluster.object("ConfigMap", "probe")["metadata"]["labels"]
         kustomization["configMapGenerator"] = [
-            {"name": probe.CONFIG_MAP, "files": [path], "options": {"labels": labels}}
+            {"name": probe.CONFIG_MAP, "files": list(texts), "options": {"labels": labels}}
         ]
-        manifests[path] = dump(probe_spec)
-        largest = max(largest, len(json.dumps(manifests[path])))
+        manifests |= texts
+        largest = max(largest, len(json.dumps(texts)))
     steps = _steps(cluster, [jobs, probe_spec], server_side=largest > 0.9 * MAX_CLIENT_SIDE_BYTES)
     manifests["kustomization.yaml"] = "".join(f"# {line}\n" for line in steps) + dump(kustomization)
     return {f"{FOLDER}/{path}": text for path, text in manifests.items()}
