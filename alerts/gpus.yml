@@ -99,7 +99,7 @@ groups:
         annotations:
           summary: A program on GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} caused a GPU fault
           value: XID {{ $labels.xid }}
-          runbook_url: http://localhost:9090/user/GpuApplicationFault.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuApplicationFault
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuHardwareFault
         expr: |-
@@ -110,7 +110,7 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} reports a hardware or driver fault
           value: '{{ with $labels.xid }}XID {{ . }}{{ else }}uncorrectable memory errors{{ end }}'
-          runbook_url: http://localhost:9090/user/GpuHardwareFault.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuHardwareFault
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuMetricsMissing
         expr: group by (instance) (up{job="tokenpager-gpus"} == 0) or on () absent(tokenpager:gpu_temperature)
@@ -120,7 +120,7 @@ groups:
         annotations:
           summary: GPU metrics are missing{{ with $labels.instance }} from {{ . }}{{ end }}
           value: GPU faults would go unseen
-          runbook_url: http://localhost:9090/user/GpuMetricsMissing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuMetricsMissing
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuOverheating
         expr: |-
@@ -132,5 +132,5 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} is too hot to run at full speed
           value: '{{ $value }} C'
-          runbook_url: http://localhost:9090/user/GpuOverheating.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuOverheating
           dashboard_url: http://localhost:3000/d/tokenpager-gpus

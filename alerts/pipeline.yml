@@ -15,7 +15,7 @@ groups:
         annotations:
           summary: Alertmanager could not deliver through {{ $labels.integration }}
           value: '{{ $value | printf "%.0f" }} notification(s) failed in 10m'
-          runbook_url: http://localhost:9090/user/NotificationsFailing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#NotificationsFailing
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring
       - alert: RulesFailing
         expr: |-
@@ -39,7 +39,7 @@ groups:
         annotations:
           summary: The rules in {{ $labels.rule_group }}{{ $labels.group }} fail or are skipped
           value: '{{ $value | printf "%.0f" }} evaluation(s) lost in 10m'
-          runbook_url: http://localhost:9090/user/RulesFailing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#RulesFailing
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring
       - alert: Watchdog
         expr: vector(1)
@@ -49,5 +49,5 @@ groups:
         annotations:
           summary: The alerting pipeline works
           value: this always fires; have a dead man's switch page when it stops
-          runbook_url: http://localhost:9090/user/Watchdog.md
+          runbook_url: http://localhost:9090/user/runbooks.html#Watchdog
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring

@@ -959,7 +959,7 @@ groups:
         annotations:
           summary: Requests are waiting on {{ $labels.instance }} and none is finishing
           value: at least {{ $value }} waiting, none finished in 5m
-          runbook_url: http://localhost:9090/user/BacklogStuck.md
+          runbook_url: http://localhost:9090/user/runbooks.html#BacklogStuck
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: ClientsGivingUp
@@ -980,7 +980,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} is overloaded, and clients give up before they get an answer'
           value: at most {{ $value | humanizePercentage }} of slow requests finish
-          runbook_url: http://localhost:9090/user/ClientsGivingUp.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ClientsGivingUp
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: ContractBroken
@@ -1001,7 +1001,7 @@ groups:
         annotations:
           summary: 'The metrics of chat are not what the rules expect: {{ $labels.code }} ({{ $labels.subject }})'
           value: on {{ $value }} replica(s)
-          runbook_url: http://localhost:9090/user/ContractBroken.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ContractBroken
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: EngineStalled
         expr: |-
@@ -1029,7 +1029,7 @@ groups:
         annotations:
           summary: The engine on {{ $labels.instance }} has stopped making tokens
           value: no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}
-          runbook_url: http://localhost:9090/user/EngineStalled.md
+          runbook_url: http://localhost:9090/user/runbooks.html#EngineStalled
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: ErrorRateHigh
@@ -1048,7 +1048,7 @@ groups:
         annotations:
           summary: More than 5% of requests to chat keep failing
           value: '{{ $value | humanizePercentage }} of requests fail'
-          runbook_url: http://localhost:9090/user/ErrorRateHigh.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ErrorRateHigh
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: KvCacheFull
@@ -1060,7 +1060,7 @@ groups:
         annotations:
           summary: The KV cache on {{ $labels.instance }} is nearly full
           value: '{{ $value | humanizePercentage }} in use, averaged over 5m'
-          runbook_url: http://localhost:9090/user/KvCacheFull.md
+          runbook_url: http://localhost:9090/user/runbooks.html#KvCacheFull
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: KvTransferFailing
@@ -1083,7 +1083,7 @@ groups:
         annotations:
           summary: KV-cache transfers are failing on {{ $labels.instance }}
           value: '{{ $value | printf "%.0f" }} failure(s) in 10m'
-          runbook_url: http://localhost:9090/user/KvTransferFailing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#KvTransferFailing
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: MetricsMissing
         expr: |-
@@ -1097,7 +1097,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} is up but gives no vLLM metrics, so its panels and alerts are blind'
           value: if they are switched off, remove --disable-log-stats
-          runbook_url: http://localhost:9090/user/MetricsMissing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#MetricsMissing
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ModelNameChanged
         expr: tokenpager:model:replicas{target="chat", model_name!="", model_name!="qwen3-0.6b"}
@@ -1108,7 +1108,7 @@ groups:
         annotations:
           summary: chat reports a model name that the spec does not expect
           value: on {{ $value }} replica(s)
-          runbook_url: http://localhost:9090/user/ModelNameChanged.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ModelNameChanged
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ModelVanished
         expr: |-
@@ -1122,7 +1122,7 @@ groups:
         annotations:
           summary: No replica of chat serves this model any more
           value: 0 replicas, while the target's other models are up
-          runbook_url: http://localhost:9090/user/ModelVanished.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ModelVanished
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: PreemptionsHigh
         expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
@@ -1133,7 +1133,7 @@ groups:
         annotations:
           summary: '{{ $labels.instance }} keeps evicting running requests for lack of KV cache'
           value: '{{ $value | printf "%.0f" }} preemptions in 5m'
-          runbook_url: http://localhost:9090/user/PreemptionsHigh.md
+          runbook_url: http://localhost:9090/user/runbooks.html#PreemptionsHigh
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: ProbeDown
@@ -1152,7 +1152,7 @@ groups:
         annotations:
           summary: The probe is not watching every replica of chat
           value: a hang with no traffic would not page
-          runbook_url: http://localhost:9090/user/ProbeDown.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ProbeDown
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ProbeRejected
         expr: |-
@@ -1168,7 +1168,7 @@ groups:
         annotations:
           summary: The probe cannot get an answer from {{ $labels.instance }}, so a hang with no traffic would not page
           value: its verdict is {{ $labels.state }}
-          runbook_url: http://localhost:9090/user/ProbeRejected.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ProbeRejected
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ReplicaDown
         expr: group by (instance) (up{job="chat"} == 0) unless on (instance) tokenpager:replica:up{target="chat"}
@@ -1179,7 +1179,7 @@ groups:
         annotations:
           summary: Replica {{ $labels.instance }} of chat does not answer
           value: down for over 15m
-          runbook_url: http://localhost:9090/user/ReplicaDown.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ReplicaDown
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ReplicasBelowMinimum
         expr: tokenpager:target:missing_replicas{target="chat"}
@@ -1190,7 +1190,7 @@ groups:
         annotations:
           summary: chat has too few replicas
           value: '{{ $value }} missing of the 1 required'
-          runbook_url: http://localhost:9090/user/ReplicasBelowMinimum.md
+          runbook_url: http://localhost:9090/user/runbooks.html#ReplicasBelowMinimum
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: RequestsFailing
         expr: |-
@@ -1208,7 +1208,7 @@ groups:
         annotations:
           summary: Most requests to chat are failing
           value: '{{ $value | humanizePercentage }} of requests fail'
-          runbook_url: http://localhost:9090/user/RequestsFailing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#RequestsFailing
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SignalMissing
@@ -1230,7 +1230,7 @@ groups:
         annotations:
           summary: chat does not report {{ $labels.signal }}, so what depends on it is blind
           value: no replica exports it
-          runbook_url: http://localhost:9090/user/SignalMissing.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SignalMissing
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: SloBurnFast
         expr: |-
@@ -1244,7 +1244,7 @@ groups:
         annotations:
           summary: 'chat is burning its error budget fast: 99% of queue time under 2s'
           value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
-          runbook_url: http://localhost:9090/user/SloBurnFast.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloBurnFast
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SloBurnFast
@@ -1259,7 +1259,7 @@ groups:
         annotations:
           summary: 'chat is burning its error budget fast: 99% of time to first token under 10s'
           value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
-          runbook_url: http://localhost:9090/user/SloBurnFast.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloBurnFast
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SloBurnSevere
@@ -1279,7 +1279,7 @@ groups:
         annotations:
           summary: 'chat is missing its SLO on most requests: 99% of queue time under 2s'
           value: '{{ $value | humanizePercentage }} miss it now'
-          runbook_url: http://localhost:9090/user/SloBurnSevere.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSevere
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SloBurnSevere
@@ -1299,7 +1299,7 @@ groups:
         annotations:
           summary: 'chat is missing its SLO on most requests: 99% of time to first token under 10s'
           value: '{{ $value | humanizePercentage }} miss it now'
-          runbook_url: http://localhost:9090/user/SloBurnSevere.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSevere
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SloBurnSlow
@@ -1312,7 +1312,7 @@ groups:
         annotations:
           summary: 'chat is on course to miss its SLO: 99% of queue time under 2s'
           value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
-          runbook_url: http://localhost:9090/user/SloBurnSlow.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSlow
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SloBurnSlow
@@ -1325,7 +1325,7 @@ groups:
         annotations:
           summary: 'chat is on course to miss its SLO: 99% of time to first token under 10s'
           value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
-          runbook_url: http://localhost:9090/user/SloBurnSlow.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSlow
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
       - alert: SloNotComputable
@@ -1344,7 +1344,7 @@ groups:
         annotations:
           summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of queue time under 2s'
           value: '{{ $value }} replica(s) lack its metric or its bucket edge'
-          runbook_url: http://localhost:9090/user/SloNotComputable.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloNotComputable
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: SloNotComputable
         expr: |-
@@ -1363,7 +1363,7 @@ groups:
         annotations:
           summary: 'An SLO of chat cannot be measured, so it cannot page: 99% of time to first token under 10s'
           value: '{{ $value }} replica(s) lack its metric or its bucket edge'
-          runbook_url: http://localhost:9090/user/SloNotComputable.md
+          runbook_url: http://localhost:9090/user/runbooks.html#SloNotComputable
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: TargetVanished
         expr: |-
@@ -1377,5 +1377,5 @@ groups:
         annotations:
           summary: Prometheus has no server to scrape for chat
           value: 0 replicas found, 1 required
-          runbook_url: http://localhost:9090/user/TargetVanished.md
+          runbook_url: http://localhost:9090/user/runbooks.html#TargetVanished
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}

@@ -66,6 +66,15 @@ def parse_url(text: str) -> str:
     return f"{parts.scheme}://{host}{f':{port}' if port else ''}{parts.path.rstrip('/')}"
 
 
+def parse_listen(text: str) -> tuple[str, int]:
+    """HOST:PORT, or a port on 127.0.0.1. Raises ValueError with the remedy."""
+    match = re.fullmatch(r"(?:(?:\[(.+)\]|([^:]*)):)?([0-9]{1,5})", text.strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError(f"{text} is not an address; write HOST:PORT, such as 0.0.0.0:9477")
+    # As for Prometheus, `:9477` means every interface.
+    return match[1] or match[2] or ("0.0.0.0" if match[2] == "" else "127.0.0.1"), int(match[3])
+
+
 def server_url(text: str) -> str:
     """An inference server's root, however much of an API or metrics path was typed after it."""
     parts = urlsplit(parse_url(text))

@@ -96,7 +96,7 @@ def test_hostile_text_stays_text_in_a_page(major):
         "exp_annotations": {
             "summary": "The engine on a has stopped making tokens",
             "value": "no progress for over a minute, with 2 request(s) reported as running or waiting",
-            "runbook_url": "http://localhost:9090/user/EngineStalled.md",
+            "runbook_url": "http://localhost:9090/user/runbooks.html#EngineStalled",
             "dashboard_url": f"http://localhost:3000/d/tokenpager-scheduler?var-target=chat&var-model={encoded}",
             "diagnose": "tokenpager diagnose --target chat --model '" + model.replace("'", "'\\''") + "'",
         },

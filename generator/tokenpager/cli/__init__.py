@@ -13,6 +13,7 @@ VERBS = {
     "generate": "Write dashboards, rules, routing and the compose stack.",
     "up": "Run the stack without Docker.",
     "demo": "Run real vLLM with a small model, traffic and the stack.",
+    "view": "Show the dashboards in a browser, without Grafana.",
     "check": "Tell which signals, panels and alerts work, and why not.",
     "probe": "Find hung replicas, even with no traffic.",
     "canary": "Notice when a model's answers change.",

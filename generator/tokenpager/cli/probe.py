@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import signal
 import sys
 from pathlib import Path
@@ -16,6 +15,7 @@ from tokenpager.live.probe.fleet import fleets_of
 from tokenpager.live.probe.server import ProbeServer
 from tokenpager.plan import load_plan
 from tokenpager.spec import bundle_root, find_spec
+from tokenpager.units import parse_listen
 
 log = logging.getLogger("tokenpager.live.probe")
 
@@ -49,11 +49,10 @@ def command(spec_path: Path | None, listen: str | None) -> None:
 
 
 def _address(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:(?:\[(.+)\]|([^:]*)):)?([0-9]{1,5})", text.strip())
-    if not match or int(match[3]) > 65535:
-        raise UserError(f"--listen: {text} is not an address; write HOST:PORT, such as 0.0.0.0:9477")
-    # As for Prometheus, `:9477` means every interface.
-    return match[1] or match[2] or ("0.0.0.0" if match[2] == "" else "127.0.0.1"), int(match[3])
+    try:
+        return parse_listen(text)
+    except ValueError as error:
+        raise UserError(f"--listen: {error}") from None
 
 
 class _Printable(logging.Formatter):

@@ -1,4 +1,4 @@
-"""Prometheus rule files, and the runbooks that their alerts link to."""
+"""Prometheus rule files."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,6 +8,7 @@ from tokenpager.model import AlertingRule, RecordingRule, RuleGroup
 from tokenpager.monitors import each_rule_file
 from tokenpager.monitors.alerts import ALERTS, literal
 from tokenpager.monitors.boards.view import group_variable
+from tokenpager.monitors.links import runbook_url
 from tokenpager.plan import Plan
 from tokenpager.render.yamltext import dump
 from tokenpager.units import duration
@@ -19,8 +20,7 @@ def files(plan: Plan, progress: Callable[[int], object] = lambda _: None) -> dic
     for stem, groups in each_rule_file(plan):
         rules[f"alerts/{stem}.yml"] = dump({"groups": [group_data(group, plan) for group in groups]})
         progress(len(rules))
-    runbooks = {f"alerts/runbooks/{file.name}": file.read_text(encoding="utf-8") for file in names.runbooks().values()}
-    return rules | runbooks
+    return rules
 
 
 def group_data(group: RuleGroup, plan: Plan) -> dict[str, Any]:
@@ -39,11 +39,10 @@ def _alert(alert: AlertingRule, plan: Plan) -> dict[str, Any]:
         **alert.labels,
         **dict(sorted(alerting.labels.items())),
     }
-    runbooks = alerting.runbook_url or f"http://localhost:{plan.spec.stack.ports.prometheus}/user"
     annotations = {
         "summary": alert.summary,
         "value": alert.value,
-        "runbook_url": f"{literal(runbooks)}/{alert.name}.md",
+        "runbook_url": literal(runbook_url(plan, alert.name)),
         "dashboard_url": _dashboard_url(alert, plan),
     }
     if ALERTS[alert.name].diagnose:

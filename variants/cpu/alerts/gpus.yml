@@ -95,7 +95,7 @@ groups:
         annotations:
           summary: A program on GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} caused a GPU fault
           value: XID {{ $labels.xid }}
-          runbook_url: http://localhost:9090/user/GpuApplicationFault.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuApplicationFault
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuHardwareFault
         expr: |-
@@ -106,7 +106,7 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} reports a hardware or driver fault
           value: '{{ with $labels.xid }}XID {{ . }}{{ else }}uncorrectable memory errors{{ end }}'
-          runbook_url: http://localhost:9090/user/GpuHardwareFault.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuHardwareFault
           dashboard_url: http://localhost:3000/d/tokenpager-gpus
       - alert: GpuOverheating
         expr: |-
@@ -118,5 +118,5 @@ groups:
         annotations:
           summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} is too hot to run at full speed
           value: '{{ $value }} C'
-          runbook_url: http://localhost:9090/user/GpuOverheating.md
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuOverheating
           dashboard_url: http://localhost:3000/d/tokenpager-gpus

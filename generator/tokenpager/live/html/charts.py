@@ -1,7 +1,7 @@
 """What a chart shows. static/charts.js draws it with Plotly."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -40,7 +40,7 @@ class Chart:
     title: str
     lines: Sequence[Line]
     unit: str = "short"  # see `formats`
-    kind: Literal["plain", "stacked", "heatmap"] = "plain"  # a heatmap's lines are its rows, from the bottom
+    kind: Literal["plain", "stacked", "heatmap", "states"] = "plain"  # in the last two, each line is a row
     spans: Sequence[Span] = ()
     thresholds: Sequence[Threshold] = ()
     top: float | None = None  # of the y axis, unless a value is higher
@@ -49,6 +49,7 @@ class Chart:
     x_unit: str | None = None  # None for Unix time
     x_title: str = ""
     decimals: int | None = None
+    states: Mapping[str, tuple[str, str]] | None = None  # the word and colour of each value, for that kind
 
     def data(self) -> dict[str, Any]:
         """The JSON that `drawChart` takes."""

@@ -114,7 +114,7 @@ def _heatmap(panel: Panel, defaults: Data, currency: str) -> Data:
         "legend": {"show": True},
         "rowsFrame": {"layout": "le"},
         "showValue": "never",
-        "tooltip": {"mode": "single", "yHistogram": True},
+        "tooltip": {"mode": "single", "yHistogram": False},
         "yAxis": {"axisPlacement": "left", "unit": defaults["unit"]},
     }
     return {"options": options, "fieldConfig": {"defaults": defaults, "overrides": []}}

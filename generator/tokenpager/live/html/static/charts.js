@@ -117,8 +117,28 @@ function heatmapTrace(chart) {
   return {type: "heatmap", x, z, zmin: 0, zmax: extent(z.flat(), 0, 0)[1] || 1, colorscale, showscale: false, ygap: 1};
 }
 
+const hasRows = chart => chart.kind === "heatmap" || chart.kind === "states";
+const stateOf = (chart, value) => chart.states[value] ?? [String(value), "grey"];
+
+// One bar for each stretch in which a row's value stays the same.
+function statesTrace(chart, lines) {
+  const bars = [];
+  lines.forEach((line, row) => line.points.forEach(([x, value], index) => {
+    if (value === null) return;
+    if (value !== line.points[index - 1]?.[1]) bars.push({row, start: x, state: stateOf(chart, value)});
+    bars.at(-1).end = line.points[index + 1]?.[0] ?? x + chart.step;
+  }));
+  const each = read => bars.map(read);
+  return {
+    type: "bar", orientation: "h", y: each(bar => bar.row), base: each(bar => bar.start), x: each(bar => bar.end - bar.start),
+    marker: {color: each(bar => colour(bar.state[1], bar.state[1] === "red" ? 1 : 0.3)), line: {width: 1, color: colour("card")}},
+    text: each(bar => asText(bar.state[0])), textposition: "inside", insidetextanchor: "start", textangle: 0,
+    insidetextfont: {size: 12, color: each(bar => colour(bar.state[1] === "red" ? "card" : "ink"))},
+  };
+}
+
 function valueAxis(chart, lines, traces, height) {
-  if (chart.kind === "heatmap") {
+  if (hasRows(chart)) {
     const every = Math.ceil(lines.length / Math.max(1, height / 20));
     const tickvals = [...lines.keys()].filter(row => (lines.length - 1 - row) % every === 0);
     return {range: [-0.5, lines.length - 0.5], tickvals, ticktext: tickvals.map(row => asText(lines[row].name)), showgrid: false};
@@ -155,6 +175,11 @@ function legendOf(box, traces) {
     const ramp = element("i", {style: `background: linear-gradient(90deg, ${traces[0].colorscale.map(([at, paint]) => `${paint} ${at * 100}%`)})`});
     return [element("span", {className: "scale"}, "0", ramp, quantity(traces[0].zmax, chart.unit))];
   }
+  if (chart.kind === "states") {
+    const values = [...new Set(lines.flatMap(line => line.points.map(point => point[1])))].filter(value => value !== null);
+    return values.sort((a, b) => a - b).map(value => stateOf(chart, value))
+      .map(([word, name]) => element("span", {className: "scale"}, swatch({colour: name}), word));
+  }
   return lines.filter(line => line.name).map(line => element("button", {
     title: "Show only this line, or all again",
     ariaPressed: String(state.shown.includes(line)),
@@ -169,7 +194,8 @@ function paint(box) {
   const state = charts.get(box), {chart, lines, plot, options} = state;
   const shown = state.shown = lines.some(line => line.name === state.only) ? lines.filter(line => line.name === state.only) : lines;
   const areas = chart.kind === "stacked" && shown.every(line => line.style !== "bars");
-  const traces = chart.kind === "heatmap" ? [heatmapTrace(chart)] : areas ? stackedTraces(shown) : shown.flatMap(lineTraces);
+  const rows = {heatmap: heatmapTrace, states: statesTrace}[chart.kind];
+  const traces = rows ? [rows(chart, lines)] : areas ? stackedTraces(shown) : shown.flatMap(lineTraces);
   state.legend.replaceChildren(...legendOf(box, traces));
 
   const {clientWidth: width, clientHeight: height} = plot;
@@ -183,7 +209,7 @@ function paint(box) {
   const ticks = chart.x_unit ? numberTicks(range, chart.x_unit, most) : timeTicks(range, most, options.local);
   const axis = {type: "linear", gridcolor: colour("rule", 0.7), zeroline: false, automargin: false};
   return Plotly.react(plot, traces, {
-    width, height, margin, shapes: shapes(chart), showlegend: false, hovermode: false, bargap: 0.1,
+    width, height, margin, shapes: shapes(chart), showlegend: false, hovermode: false, bargap: 0.1, uniformtext: {mode: "hide", minsize: 11},
     barmode: chart.kind === "stacked" ? "stack" : "group",
     // On a phone, dragging scrolls the page.
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
@@ -200,15 +226,16 @@ function tooltipRows({chart, shown, range, options, plot, margin}, x, y) {
   const reach = Math.max((chart.step ?? 0) / 2, (range[1] - range[0]) / 40);
   const nearest = points => points.reduce((best, point) => Math.abs(point[0] - x) < Math.abs(best[0] - x) ? point : best, [Infinity, null]);
   const row = Math.floor((plot.clientHeight - margin.b - y) / (plot.clientHeight - margin.b - margin.t) * shown.length);
-  const near = (chart.kind === "heatmap" ? shown.slice(row, row + 1) : shown).map(line => [line, nearest(line.points)]);
+  const near = (hasRows(chart) ? shown.slice(row, row + 1) : shown).map(line => [line, nearest(line.points)]);
   const [at] = nearest(near.map(([, point]) => point));
   const found = near.filter(([, point]) => point[1] !== null && Math.abs(point[0] - x) <= reach && (chart.x_unit || point[0] === at));
   found.sort((a, b) => b[1][1] - a[1][1]);
   const where = found.length ? at : x, slack = (range[1] - range[0]) / 150;
   const entry = (line, text, value) => element("div", {}, element("span", {}, swatch(line), text), element("b", {}, value));
+  const written = value => chart.states ? stateOf(chart, value)[0] : quantity(value, chart.unit, chart.decimals);
   return [
     element("b", {}, chart.x_unit ? quantity(where, chart.x_unit) : dateTime(where, options.local) + (options.local ? "" : " UTC")),
-    ...found.slice(0, TOOLTIP_ROWS).map(([line, [, value]]) => entry(line, line.name, quantity(value, chart.unit, chart.decimals))),
+    ...found.slice(0, TOOLTIP_ROWS).map(([line, [, value]]) => entry(line, line.name, written(value))),
     ...(found.length > TOOLTIP_ROWS ? [element("div", {}, `and ${found.length - TOOLTIP_ROWS} lower`)] : []),
     ...chart.spans.filter(span => span.label && span.start - slack <= x && x <= span.end + slack)
       .slice(0, TOOLTIP_ROWS).map(span => entry({...span, style: "dashed"}, span.label, "")),
@@ -245,7 +272,7 @@ const resized = new ResizeObserver(entries => {
 async function drawChart(box, chart, options = {}) {
   const taken = chart.lines.map(line => line.colour), free = PALETTE.filter(name => !taken.includes(name));
   let next = 0;
-  const lines = chart.lines.map(line => ({...line, colour: chart.kind === "heatmap" ? "orange" : line.colour ?? free[next++ % free.length]}));
+  const lines = chart.lines.map(line => ({...line, colour: hasRows(chart) ? "grey" : line.colour ?? free[next++ % free.length]}));
   if (charts.has(box)) {
     Object.assign(charts.get(box), {chart, lines, options, zoom: null});
     return paint(box);

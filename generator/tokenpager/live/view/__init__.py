@@ -1,0 +1,1 @@
+"""`tokenpager view`: draws the Grafana JSON that we ship, from any Prometheus."""

@@ -1,0 +1,181 @@
+"""The read-only web server. A request names a board, a time range and variables, and never a query."""
+
+import contextlib
+import ipaddress
+import json
+import socket
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
+from socketserver import TCPServer
+from typing import Any
+from urllib.parse import parse_qs, unquote
+
+from tokenpager.clients.prometheus import Prometheus
+from tokenpager.errors import Unreachable, UserError
+from tokenpager.live.html import render
+from tokenpager.live.html.pages import PLOTLY, asset
+from tokenpager.live.view.home import home_of
+from tokenpager.live.view.loading import Message, messages
+from tokenpager.live.view.queries import BoardQueries
+from tokenpager.live.view.shipped import Shipped, short_title
+from tokenpager.live.view.timerange import time_range
+from tokenpager.render.runbooks import runbooks
+
+Parameters = Mapping[str, list[str]]
+
+CHARTS_SCRIPT, BOARD_SCRIPT = "tokenpager.live.html:static/charts.js", f"{__package__}:static/board.js"
+# With its version in its name, a browser may keep Plotly for good.
+_PLOTLY = f"plotly-{version('plotly')}.js"
+_SCRIPTS = {
+    _PLOTLY: PLOTLY,
+    "charts.js": CHARTS_SCRIPT,
+    "board.js": BOARD_SCRIPT,
+    **{name: f"{__package__}:static/{name}" for name in ("page.js", "controls.js", "home.js")},
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
+    "style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+}
+
+
+@dataclass(frozen=True)
+class Response:
+    parts: Iterable[str]
+    type: str = "text/html"
+    status: int = 200
+    caching: str = "no-store"
+
+
+class ViewServer(ThreadingHTTPServer):
+    """`connect` makes a client for each page, so that its warnings are that page's."""
+
+    request_queue_size = 64
+
+    def __init__(
+        self, host: str, port: int, shipped: Shipped, connect: Callable[[], Prometheus], names: Collection[str] = ()
+    ) -> None:
+        self.shipped, self.connect = shipped, connect
+        self.names = {name.lower() for name in ("localhost", socket.gethostname(), host, *names)}
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            super().__init__((host, port), _Handler)
+        except (OSError, TypeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise UserError(f"cannot listen on {host}:{port}: {reason}; choose another address with --listen") from None
+
+    def server_bind(self) -> None:
+        # HTTPServer's own looks up the host's name, which can take seconds.
+        TCPServer.server_bind(self)
+
+    @property
+    def is_private(self) -> bool:
+        return ipaddress.ip_address(str(self.server_address[0])).is_loopback
+
+    def refusal(self, path: str, headers: Mapping[str, str]) -> str | None:
+        """Another site could point its own name at this address and read the pages, but it cannot fake an IP."""
+        host = headers.get("host", "").lower()
+        name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if name not in self.names and not _is_ip(name):
+            return f"This server does not answer to the name {name}. If that is its name, add --allow-host {name}"
+        follows_a_link = headers.get("sec-fetch-dest") == "document" and not path.startswith("/api/")
+        if headers.get("sec-fetch-site") in ("cross-site", "same-site") and not follows_a_link:
+            return "Other sites may link to these pages, but not load them."
+        return None
+
+    def answer(self, path: str, parameters: Parameters) -> Response:
+        match [unquote(part) for part in path.split("/") if part]:
+            case []:
+                return self._home()
+            # Grafana adds the board's title to its address.
+            case ["d", uid, *_] if dashboard := self.shipped.boards().get(uid):
+                return self._page("board.html", uid, dashboard=dashboard, plotly=_PLOTLY)
+            case ["api", "d", uid] if uid in self.shipped.boards():
+                lines = (json.dumps(message, separators=(",", ":")) + "\n" for message in self._load(uid, parameters))
+                return Response(lines, "application/x-ndjson")
+            case ["runbooks"]:
+                return self._page("runbooks.html", "runbooks", runbooks=runbooks())
+            case ["runbooks", name] if runbook := runbooks().get(name.removesuffix(".md")):
+                return self._page("runbook.html", "runbooks", runbook=runbook)
+            case ["static", name] if name in _SCRIPTS:
+                caching = "max-age=31536000, immutable" if name == _PLOTLY else "no-cache"
+                return Response([asset(_SCRIPTS[name])], "text/javascript", caching=caching)
+            case ["api", "health"]:
+                return Response(["{}\n"], "application/json")
+        return self._page("missing.html", "", 404)
+
+    def _page(self, template: str, current: str, status: int = 200, **context: object) -> Response:
+        tabs = {uid: short_title(dashboard) for uid, dashboard in self.shipped.boards().items()}
+        return Response([render(__package__, template, tabs=tabs, current=current, **context)], status=status)
+
+    def _home(self) -> Response:
+        now, home, problem, warnings = time.time(), None, None, []
+        try:
+            with self.connect() as prometheus:
+                overview = next(iter(self.shipped.suited_to(prometheus, now - 3600, now).values()))
+                home, warnings = home_of(BoardQueries(overview, prometheus, now - 3600, now)), prometheus.warnings
+        except UserError as error:
+            problem = str(error)
+        return self._page("home.html", "home", home=home, problem=problem, warnings=warnings, now=now)
+
+    def _load(self, uid: str, parameters: Parameters) -> Iterator[Message]:
+        selected = {name.removeprefix("var-"): values for name, values in parameters.items() if name[:4] == "var-"}
+        asked = {name: values[0] for name, values in parameters.items() if values[0]}
+        try:
+            usual, offset = self.shipped.boards()[uid]["time"], asked.get("utcOffset", "")
+            start, end = time_range(
+                asked.get("from", usual["from"]),
+                asked.get("to", usual["to"]),
+                time.time(),
+                int(offset) if offset.removeprefix("-").isdecimal() and len(offset) < 7 else 0,
+            )
+            with self.connect() as prometheus:
+                dashboard = self.shipped.suited_to(prometheus, start, end)[uid]
+                yield from messages(BoardQueries(dashboard, prometheus, start, end, selected))
+        except UserError as error:
+            heading = "Prometheus is unreachable" if isinstance(error, Unreachable) else "This board cannot be drawn"
+            yield {"type": "failure", "heading": heading, "text": str(error)}
+
+
+def _is_ip(name: str) -> bool:
+    try:
+        return bool(ipaddress.ip_address(name))
+    except ValueError:
+        return False
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ViewServer
+    timeout = 60
+    disable_nagle_algorithm = True
+
+    def handle(self) -> None:
+        # A page hangs up when its time range changes in the middle of a load.
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
+    def do_GET(self) -> None:
+        path, _, query = self.path.partition("?")
+        if refusal := self.server.refusal(path, {name.lower(): value for name, value in self.headers.items()}):
+            response = Response([refusal, "\n"], "text/plain", 403)
+        else:
+            try:
+                response = self.server.answer(path, parse_qs(query, keep_blank_values=True))
+            except UserError as error:
+                response = Response([str(error), "\n"], "text/plain", 500)
+        self.send_response(response.status)
+        own = {"Content-Type": f"{response.type}; charset=utf-8", "Cache-Control": response.caching}
+        for name, value in (_HEADERS | own).items():
+            self.send_header(name, value)
+        self.end_headers()
+        for part in response.parts if self.command == "GET" else ():
+            self.wfile.write(part.encode(errors="replace"))
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
