@@ -126,6 +126,7 @@ class Engine:
     retired: Mapping[str, str] = field(default_factory=dict)  # a removed metric -> what to query instead
     images: str = ""  # a regex for the image names and commands of its containers
     kind: Kind = "engine"
+    rank_label: str | None = None  # tells data-parallel ranks apart
     outer_prefixes: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # "model", or one of names.GPU_LABELS -> its own label
 

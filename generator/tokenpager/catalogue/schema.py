@@ -91,6 +91,7 @@ class ExporterFile(Section):
     has_model: bool = Field(False, description="Whether its metrics have a model label. Not for kind gpu.")
     labels: dict[str, OwnLabel] = Field({}, description="For a label that tokenpager reads, the exporter's name.")
     router_label: LabelName | None = Field(None, description="Marks a router that exports the same metric names.")
+    rank_label: LabelName | None = Field(None, description="Tells the data-parallel ranks of one server apart.")
     version_routes: dict[str, str] = Field({}, description="For a path, the JSON key that holds the version.")
     api: Api = Field(default_factory=Api, description="What it offers beyond the OpenAI API.")
     launch: Launch = Field(default_factory=Launch, description="How compose and `up` start it.")

@@ -50,6 +50,8 @@ signals:
     {type: counter, unit: count, description: "Rises whenever a request finishes, by an amount that depends on the engine."}
   progress:
     {type: counter, unit: count, description: Rises as often as the engine shows that it is computing.}
+  decode_steps:
+    {type: counter, unit: count, description: "Engine steps, each of which gives every decoding request a token."}
   responses:
     {type: counter, unit: requests, description: "Requests answered on the inference routes, with any status."}
   accepted:
@@ -70,6 +72,8 @@ signals:
     {type: gauge, unit: tokens, combine: avg, title: Accepted length, description: Mean tokens gained in one speculative step.}
   kv_transfer_failures:
     {type: counter, unit: count, additive: true, title: KV-transfer failures, description: Failed KV-cache transfers between prefill and decode servers.}
+  handover:
+    {type: gauge, unit: requests, additive: true, title: Requests in hand-over, description: Requests queued for a KV-cache transfer between prefill and decode servers.}
   awake:
     {type: gauge, unit: count, description: "1 while the engine is awake, 0 while it has been put to sleep."}
   start_time:

@@ -66,6 +66,12 @@ class Reader:
         found = self.any_source(resolve.presence(self.engine, self.signals, fewest))
         return self._renamed(any_of(call("last_over_time", s.over(within)) if within else s for s in found))
 
+    def scraped_at(self) -> Expr:
+        """When each server's metrics were last scraped. A rule's result carries the time of its evaluation instead."""
+        sources = resolve.presence(self.engine, self.signals, 1)
+        apart = (part for pair in sources for part in self._spelled_apart(*pair, self.selector(*pair)))
+        return by("max", self.host, any_of(call("timestamp", part) for part in apart))
+
     def routers(self) -> Selector | None:
         """Series of the routers that export the engine's metric names."""
         if not self.engine.router_label:

@@ -127,6 +127,10 @@ groups:
         expr: sum by (target, model_name, instance) (rate(tokenpager:kv_transfer_failures_total[2m]))
       - record: tokenpager:kv_transfer_failures_total:by_model
         expr: sum by (target, model_name) (tokenpager:kv_transfer_failures_total:by_replica)
+      - record: tokenpager:handover:by_replica
+        expr: sum by (target, model_name, instance) (tokenpager:handover)
+      - record: tokenpager:handover:by_model
+        expr: sum by (target, model_name) (tokenpager:handover:by_replica)
       - record: tokenpager:model:abandoned_rate
         expr: sum by (target, model_name) (tokenpager:aborts_total:by_replica)
   - name: tokenpager-quantiles

@@ -440,6 +440,54 @@ groups:
         labels:
           target: chat
           part: '2'
+      - record: tokenpager:handover
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_decode_prealloc_queue_reqs", job="chat", model_name!="", priority=""}
+          )
+        labels:
+          target: chat
+          part: '1'
+      - record: tokenpager:handover
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_decode_transfer_queue_reqs", job="chat", model_name!="", priority=""}
+          )
+        labels:
+          target: chat
+          part: '2'
+      - record: tokenpager:handover
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_prefill_bootstrap_queue_reqs", job="chat", model_name!="", priority=""}
+          )
+        labels:
+          target: chat
+          part: '3'
+      - record: tokenpager:handover
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_prefill_prealloc_queue_reqs", job="chat", model_name!="", priority=""}
+          )
+        labels:
+          target: chat
+          part: '4'
+      - record: tokenpager:handover
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_prefill_inflight_queue_reqs", job="chat", model_name!="", priority=""}
+          )
+        labels:
+          target: chat
+          part: '5'
+      - record: tokenpager:handover
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_prefill_infight_queue_reqs", job="chat", model_name!="", priority=""}
+          )
+        labels:
+          target: chat
+          part: '6'
       - record: tokenpager:replica:load
         expr: |-
           sum by (instance, model_name) (tokenpager:running{target="chat"})

@@ -41,8 +41,10 @@ sources:
   # Generated tokens are counted when a request ends, and decode calls as they happen.
   completions: [{metric: "llamacpp:tokens_predicted_total"}]
   progress: [{metric: "llamacpp:n_decode_total"}]
+  decode_steps: [{metric: "llamacpp:n_decode_total"}]
 
 lacks:
+  handover: llama.cpp does not split prefill from decode
   queue_time: &histograms llama.cpp exports no histograms
   iteration_tokens: *histograms
   time_to_first_token: *histograms

@@ -6,6 +6,7 @@ outer_prefixes: [ray_]
 port: 30000
 switch: add --enable-metrics
 has_model: true
+rank_label: dp_rank
 version_routes: {/server_info: version, /get_server_info: version}
 images: "(^|/)sglang[: ]|sglang serve|sglang[.]launch_server"
 
@@ -42,6 +43,7 @@ shared:
       - [100, 300, 500, 700, 1000, 1500, 2000, 3000, 4000, 5000, 6000, 7000, 8000, 9000, 10000, 12000, 15000, 20000,
          22000, 25000, 30000, 35000, 40000]
       - [100, 300, 500, 1000, 1200, 1500, 1700, 2000, 2500, 3000, 3500, 4000, 4500, 5000, 6000, 7000, 8000, 9000, 10000]
+  handover: &handover {<<: *scheduler, matchers: {priority: ""}, since: 0.4.8, needs: prefill-decode disaggregation}
   http: &http
     metric: "sglang:http_responses_total"
     matchers: {endpoint: .*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)}
@@ -125,11 +127,19 @@ sources:
   aborts: [{metric: "sglang:num_aborted_requests_total", since: 0.4.8, needs: a first aborted request}]
   spec_acceptance_rate: [{<<: *scheduler, metric: "sglang:spec_accept_rate", since: 0.5.4, needs: speculative decoding}]
   spec_accept_length: [{<<: *scheduler, metric: "sglang:spec_accept_length", since: 0.4.3, needs: speculative decoding}]
+  handover:
+    - {<<: *handover, metric: "sglang:num_decode_prealloc_queue_reqs"}
+    - {<<: *handover, metric: "sglang:num_decode_transfer_queue_reqs"}
+    - {<<: *handover, metric: "sglang:num_prefill_bootstrap_queue_reqs", since: 0.5.13}
+    - {<<: *handover, metric: "sglang:num_prefill_prealloc_queue_reqs", until: 0.5.10}
+    - {<<: *handover, metric: "sglang:num_prefill_inflight_queue_reqs", since: 0.5.2}
+    - {<<: *handover, metric: "sglang:num_prefill_infight_queue_reqs", until: 0.5.1}
   kv_transfer_failures:
     - {<<: *scheduler, metric: "sglang:num_transfer_failed_reqs_total", since: 0.4.8, needs: a first failed transfer}
     - {<<: *scheduler, metric: "sglang:num_bootstrap_failed_reqs_total", since: 0.4.8, needs: a first failed transfer}
 
 lacks:
+  decode_steps: SGLang has the inter_token_latency histogram instead
   iteration_tokens: SGLang does not export tokens per step
   prefill_time: &phases SGLang's stage timings do not split a request into prefill and decode
   decode_time: *phases
@@ -153,13 +163,12 @@ retired:
 unused:
   0.4.0: [cache_hit_rate, func_latency_seconds, gen_throughput, num_used_tokens]
   0.4.3: [num_requests_total]
-  0.4.8: [num_decode_prealloc_queue_reqs, num_decode_transfer_queue_reqs, num_grammar_queue_reqs,
-    num_prefill_infight_queue_reqs, num_prefill_prealloc_queue_reqs, num_so_requests_total]
+  0.4.8: [num_grammar_queue_reqs, num_so_requests_total]
   0.5.2: [backup_bandwidth, backup_pgs, backuped_tokens_total, engine_load_weights_time, engine_startup_time,
     grammar_compilation_time_seconds, grammar_ebnf_size, grammar_schema_count, grammar_tree_traversal_time_avg,
     grammar_tree_traversal_time_max, kv_transfer_latency_ms, kv_transfer_speed_gb_s, max_running_requests_under_SLO,
     num_grammar_aborted_total, num_grammar_cache_hit_total, num_grammar_total, num_paused_reqs,
-    num_prefill_inflight_queue_reqs, num_retracted_reqs, num_running_reqs_offline_batch, prefetch_bandwidth,
+    num_retracted_reqs, num_running_reqs_offline_batch, prefetch_bandwidth,
     prefetch_pgs, prefetched_tokens_total, queue_time_s, startup_latency_breakdown_seconds_max, swa_token_usage,
     time_to_first_token_seconds_offline_batch, utilization]
   0.5.3: [per_stage_req_latency_seconds]
@@ -180,7 +189,7 @@ unused:
   0.5.13: [context_len, dp_cooperation_forward_execution_seconds_total, failed_session_recoveries_total,
     forward_execution_seconds_total, fwd_occupancy, get_loads_duration_seconds, kv_available_tokens,
     kv_evictable_tokens, kv_used_tokens, mamba_available_tokens, mamba_evictable_tokens, mamba_used_tokens, num_pages,
-    num_prefill_bootstrap_queue_reqs, num_streaming_sessions, page_size, spec_num_draft_tokens, spec_num_steps,
+    num_streaming_sessions, page_size, spec_num_draft_tokens, spec_num_steps,
     spec_verify_calls_total, startup_available_gpu_memory_gb, streaming_session_held_tokens, swa_available_tokens,
     swa_evictable_tokens, swa_used_tokens, uncached_prompt_tokens_histogram, weight_load_duration_seconds]
   0.5.18: [encoder_cache_entries, encoder_cache_evictions_total, encoder_cache_hit_files_total,

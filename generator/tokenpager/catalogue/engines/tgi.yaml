@@ -38,6 +38,7 @@ sources:
   completions: [{<<: *finished, metric: tgi_request_success}]
   # One for each forward pass; the token sums move only when a request starts or ends.
   progress: [{<<: *finished, metric: tgi_batch_inference_success}]
+  decode_steps: [{<<: *finished, metric: tgi_batch_inference_success, matchers: {method: decode}}]
   # Valid requests. tgi_request_count counts those on the OpenAI routes twice, which would halve the error share.
   responses: [{<<: *finished, metric: tgi_request_max_new_tokens_count}]
   # The other values of `err` are the client's doing, or a 429.
@@ -45,6 +46,7 @@ sources:
   aborts: [{metric: tgi_request_failure, counted: {err: dropped}, needs: a first failed request}]
 
 lacks:
+  handover: TGI does not split prefill from decode
   queue_time_average: TGI has the queue_time histogram instead
   iteration_tokens: TGI does not export tokens per step
   time_to_first_token: &phases TGI times whole requests and batches, not a request's tokens or phases

@@ -58,6 +58,8 @@ sources:
   spec_accept_length: [{metric: trtllm_spec_decode_acceptance_length, repeats: [pid], needs: speculative decoding}]
 
 lacks:
+  handover: TensorRT-LLM exports no queue for KV transfers
+  decode_steps: TensorRT-LLM does not count its steps
   queue_time_average: TensorRT-LLM has the queue_time histogram instead
   iteration_tokens: TensorRT-LLM exports only the prompt tokens of a step
   inter_token_latency: TensorRT-LLM exports a mean for each request instead, as time_per_output_token

@@ -7,6 +7,7 @@ port: 8000
 switch: remove --disable-log-stats
 has_model: true
 router_label: server
+rank_label: engine
 version_routes: {/version: version}
 images: "(^|/)vllm([: ]|-openai)|vllm serve|vllm[.]entrypoints"
 
@@ -129,6 +130,8 @@ sources:
   start_time: [{metric: process_start_time_seconds, has_model: false, needs: a single API server process}]
 
 lacks:
+  handover: vLLM counts requests that wait for a KV transfer as waiting
+  decode_steps: vLLM has the inter_token_latency histogram instead
   queue_time_average: vLLM has the queue_time histogram instead
   aborts: vLLM does not count client disconnects, so abandoned requests are derived from its 2xx responses
   spec_acceptance_rate: &counted vLLM counts draft and accepted tokens instead
