@@ -1,7 +1,7 @@
 """What the probe costs for a fleet, and how soon it sees all of it hang. Run `python -m benchmarks.probe`.
 
 The replicas are constructed: one server gives each a real vLLM page, and stands in for Prometheus too. They are idle,
-which is the costly case, as each gets requests as well as looks.
+which is the costly case, as each gets requests as well as scrapes.
 """
 
 import asyncio
@@ -80,7 +80,7 @@ async def observe(fleet: Fleet, size: int, process: psutil.Process, probe: httpx
 async def measure(size: int, folder: Path) -> float:
     folder.mkdir()
     port, listen = free_port(), f"127.0.0.1:{free_port()}"
-    fleet, target = Fleet(size, port), {"engine": "vllm", "selector": {"job": "vllm"}}
+    fleet, target = Fleet(size, port), {"engine": "vllm", "selector": {"job": "vllm"}, "prefill_allowance": "30s"}
     spec = {"version": 1, "prometheus": {"url": f"127.0.0.1:{port}"}, "targets": {"fleet": target}}
     (folder / "tokenpager.yaml").write_text(json.dumps(spec))
     await asyncio.start_server(fleet.serve, "127.0.0.1", port, backlog=2048)

@@ -4,11 +4,13 @@ from pathlib import Path
 import pytest
 
 from tokenpager.clients.http import Reply
-from tokenpager.clients.openai import Position, read_answer
+from tokenpager.clients.openai import Position, is_corrupt, read_answer
 from tokenpager.errors import Unreachable
 from tokenpager.live.canary.distance import distance
 
 REAL = json.loads((Path(__file__).parent / "replies.json").read_text())
+# From vLLM 0.32.0 and llama.cpp 9222, serving SmolLM2-135M-Instruct with one weight of its final norm set to NaN.
+REAL_NAN = json.loads((Path(__file__).parent / "nan-replies.json").read_text())
 
 
 def read(body):
@@ -70,6 +72,13 @@ def test_a_missing_logprob_is_not_a_number(missing):
 )
 def test_a_token_has_one_spelling(entry, name):
     assert positions({"content": [{**entry, "logprob": -1}]})[0].token == name
+
+
+@pytest.mark.parametrize("name", [*REAL, *(f"{name} with NaN" for name in REAL_NAN)])
+def test_real_replies_are_corrupt_only_from_a_model_with_a_nan_weight(name):
+    real = REAL.get(name) or REAL_NAN[name.split()[0]]
+    reply = Reply("http://server/v1", real.get("status", 200), {}, json.dumps(real["reply"]).encode())
+    assert is_corrupt(reply) == name.endswith("NaN")
 
 
 def test_reasoning_counts_as_text():

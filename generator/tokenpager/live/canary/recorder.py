@@ -83,9 +83,10 @@ def record(
                 f"{client.url}: refused every prompt (HTTP {cases[0].refused}); "
                 "check the URL and the model's name, and that the model generates text"
             )
-        # The likeliest of all-NaN logits is token 0, which is "!" in many vocabularies.
-        if all(re.fullmatch("!{2,}", answer.text) for case in cases for answer in case.answers.values()):
-            raise Unreachable(f'{client.url}: the model answers every prompt with "!!!!", {_CORRUPT}')
+        # Without logprobs, NaN logits show only as one token over and over: "!" in many vocabularies.
+        texts = {answer.text for case in cases for answer in case.answers.values()}
+        if len(texts) == 1 and re.fullmatch(r"([^\w\s])\1+", text := texts.pop()):
+            raise Unreachable(f"{client.url}: the model answers every prompt with {text[:8]!r}, {_CORRUPT}")
         cases = _concurrently(recorder.again, cases)
         sampling = recorder.sampling(next(case.endpoint for case in cases if not case.refused))
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
