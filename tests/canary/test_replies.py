@@ -74,7 +74,7 @@ def test_a_token_has_one_spelling(entry, name):
     assert positions({"content": [{**entry, "logprob": -1}]})[0].token == name
 
 
-@pytest.mark.parametrize("name", [*REAL, *(f"{name} with NaN" for name in REAL_NAN)])
+@pytest.mark.parametrize("name", [*sorted(REAL.keys() - {"source"}), *(f"{name} with NaN" for name in REAL_NAN)])
 def test_real_replies_are_corrupt_only_from_a_model_with_a_nan_weight(name):
     real = REAL.get(name) or REAL_NAN[name.split()[0]]
     reply = Reply("http://server/v1", real.get("status", 200), {}, json.dumps(real["reply"]).encode())
