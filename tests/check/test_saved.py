@@ -37,9 +37,10 @@ def test_a_fresh_server_is_waiting_not_broken(saved):
     assert report.states("alerts")["EngineStalled"] == "ok"
 
 
-@pytest.mark.parametrize("text", [without(SERVED, "vllm:"), ""], ids=["--disable-log-stats", "empty"])
+@pytest.mark.parametrize("text", [without(SERVED, "vllm:"), "", "\ufeff\r\n"], ids=["switched off", "empty", "blank"])
 def test_no_engine_metric_names_every_switch(text, saved):
     report = check(saved(text))
+    assert ("is empty" in report.finding("metrics-off")["evidence"]) == (len(text) < 5)
     assert (report.code, report.data["engine"]) == (1, None)
     for switch in ("--disable-log-stats", "--enable-metrics", "--metrics", "return_perf_metrics"):
         assert switch in report.finding("metrics-off")["fix"]

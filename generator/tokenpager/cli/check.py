@@ -6,11 +6,12 @@ from pathlib import Path
 
 import click
 
-from tokenpager.cli.options import KEY_VARIABLE, key_from_environment
+from tokenpager.cli.options import KEY_VARIABLE, catalogue_option, key_from_environment
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.http import Access, bearer, read_secret
 from tokenpager.errors import UserError
 from tokenpager.live.check.against.files import read_files
+from tokenpager.live.check.contract import read_catalogue_files
 from tokenpager.live.check.run import Check
 from tokenpager.live.check.sources import Sources
 from tokenpager.live.check.sources.server import Observation
@@ -37,6 +38,7 @@ class _Command(click.Command):
 @click.command(cls=_Command)
 @click.argument("typed", nargs=-1, metavar="[SOURCE | OLD NEW]")
 @click.option("--spec", "spec_path", type=_FILE, help="Expect this spec's models, buckets, signals and SLOs.")
+@catalogue_option
 @click.option("--target", help="Which of the spec's targets.")
 @click.option("--model", help="The model label expected.")
 @click.option("--exercise", type=click.IntRange(1, 1000), metavar="N", help="Send N requests; verify their counts.")
@@ -50,6 +52,7 @@ class _Command(click.Command):
 def command(
     typed: tuple[str, ...],
     spec_path: Path | None,
+    catalogue: tuple[Path, ...],
     target: str | None,
     model: str | None,
     exercise: int | None,
@@ -74,12 +77,13 @@ def command(
     # A spec that merely lies in this folder may be about other servers than the one typed.
     if not spec_path and (target or not typed):
         spec_path = next((path for path in DEFAULT_PATHS if path.exists()), None)
+    if spec_path and catalogue:
+        raise UserError(f"--catalogue: {spec_path} is in use, so list the file under its `catalogue` key")
     token = read_secret(api_key_file) if api_key_file else None
     access = Access(bearer(token), ca_file) if token or ca_file else None
     plan = load_plan(spec_path) if spec_path else None
-    sources = Sources(
-        plan, bundle_root(spec_path) if spec_path else Path(), target, access, timeout, key_from_environment()
-    )
+    root = bundle_root(spec_path) if spec_path else Path()
+    sources = Sources(plan, root, target, access, timeout, key_from_environment(), read_catalogue_files(catalogue))
     files = read_files(against)
 
     old = None

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
-from tokenpager.cli.options import KEY_VARIABLE, key_from_environment
+from tokenpager.cli.options import KEY_VARIABLE, catalogue_option, key_from_environment
 from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
-from tokenpager.live.init import starter_spec
+from tokenpager.live.init import Files, starter_spec
 from tokenpager.spec import DEFAULT_PATHS
 
 _FILE = click.Path(path_type=Path)
@@ -16,15 +16,22 @@ _FILE = click.Path(path_type=Path)
 @click.command()
 @click.argument("urls", nargs=-1, metavar="[URL]...")
 @click.option("--spec", "spec_path", type=_FILE, help="Where to write it. Default: tokenpager.yaml.")
+@catalogue_option
 @click.option("--api-key-file", type=_FILE, help=f"A file with the servers' API key.  [default: ${KEY_VARIABLE}]")
 @click.option("--ca-file", type=_FILE, help="The certificate of a private CA.")
-def command(urls: tuple[str, ...], spec_path: Path | None, api_key_file: Path | None, ca_file: Path | None) -> None:
+def command(
+    urls: tuple[str, ...],
+    spec_path: Path | None,
+    catalogue: tuple[Path, ...],
+    api_key_file: Path | None,
+    ca_file: Path | None,
+) -> None:
     """Write a first spec. With URLs, learn the engine, model and buckets from those servers."""
     path = spec_path or DEFAULT_PATHS[0]
     # A new tokenpager.yaml would hide stack/tokenpager.yaml from every other command.
     for existing in filter(Path.exists, [path] if spec_path else DEFAULT_PATHS):
         raise _taken(existing)
-    text, notes = starter_spec(urls, path, api_key_file, ca_file, key_from_environment())
+    text, notes = starter_spec(urls, path, Files(api_key_file, ca_file, catalogue), key_from_environment())
     _create(path, text)
     for note in notes:
         click.echo(printable(f"Note: {note}"), err=True)

@@ -15,6 +15,12 @@ spec_option = click.option(
     type=click.Path(path_type=Path),
     help="The spec. Default: tokenpager.yaml, or stack/tokenpager.yaml.",
 )
+catalogue_option = click.option(
+    "--catalogue",
+    type=click.Path(path_type=Path),
+    multiple=True,
+    help="A catalogue file that describes your own exporter. May be repeated.",
+)
 
 
 def key_from_environment() -> str:

@@ -1,6 +1,6 @@
 """A scrape's bucket edges, against the catalogue's and against the SLOs'."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 
 from tokenpager.live.scrape import Scrape, readings_of
@@ -31,11 +31,13 @@ def overridden(layouts: Mapping[str, set[Layout]], engine: Engine) -> dict[str, 
     }
 
 
-def changed_buckets(layouts: Mapping[str, set[Layout]], engine: Engine, declared: Container[str]) -> Iterator[Finding]:
+def changed_buckets(
+    layouts: Mapping[str, set[Layout]], engine: Engine, declared: Mapping[str, Sequence[Decimal]]
+) -> Iterator[Finding]:
     for signal, layout in overridden(layouts, engine).items():
         fix = f"give the target `buckets: {{{signal}: [{listed(layout)}]}}`, so that SLOs are checked against them"
         if signal in declared:
-            evidence = f"against the spec's buckets, {difference(engine.sources[signal][0].layouts[0], layout)}"
+            evidence = f"against the spec's buckets, {difference(declared[signal], layout)}"
             yield Finding("buckets-changed", "warning", signal, evidence, fix)
         else:
             evidence = f"no known {engine.title} release has these edges; quantiles still work"
@@ -59,7 +61,7 @@ def lost_slo_edges(layouts: Mapping[str, set[Layout]], slos: Sequence[Slo]) -> I
             )
 
 
-def difference(old: Layout, new: Layout) -> str:
+def difference(old: Sequence[Decimal], new: Sequence[Decimal]) -> str:
     changes = (("lost", sorted(set(old) - set(new))), ("gained", sorted(set(new) - set(old))))
     return "it " + " and ".join(f"{verb} the edges {listed(edges)}" for verb, edges in changes if edges)
 

@@ -3,16 +3,19 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
+from pathlib import Path
 
 from tokenpager.catalogue import Catalogue, load_catalogue
+from tokenpager.document import Document, parse_yaml, read_text
 from tokenpager.live.check.buckets import changed_buckets, layouts_of, listed, lost_slo_edges
-from tokenpager.live.check.signals import SignalState, State, has_finished, release_of, signal_states, unknown_metrics
+from tokenpager.live.check.signals import SignalState, State, has_finished, signal_states, unknown_metrics
 from tokenpager.live.scrape import Reading, Scrape, detect_engines, models_of, readings_of
-from tokenpager.live.scrape.readings import is_own, is_router
-from tokenpager.model import Engine, Finding, Layout, Target
+from tokenpager.live.scrape.readings import is_router
+from tokenpager.model import Engine, Finding, Layout, Source, Target
 from tokenpager.plan import Plan, make_plan
+from tokenpager.signals.resolve import own_model_label
 from tokenpager.spec import parse_spec
+from tokenpager.units import number
 
 # What any Python or Go server exports, which says nothing about whose page this is.
 _RUNTIME_PREFIXES = ("python_", "process_", "go_", "promhttp_", "scrape_", "http_", "up")
@@ -38,37 +41,53 @@ def check_contract(
 ) -> Contract:
     """Without a target, the detected engine's defaults are expected. `version` is what the server says it is."""
     catalogue = plan.catalogue if plan else load_catalogue()
-    detected = detect_engines(scrape, catalogue.engines.values())
-    if not detected:
+    # The target's own catalogue file may describe the same metrics as one of ours.
+    expected = detect_engines(scrape, [target.engine]) if target else []
+    detected = expected or identify(scrape, catalogue)
+    if not detected or (target and detected[0].kind == "gpu"):
         return Contract(None, (_no_engine(scrape, catalogue, target),))
-    if target and all(engine.name != target.engine.name for engine in detected):
+    if target and not expected:
         evidence = f"the spec says {target.engine.title}, and the server exports {detected[0].title}'s metrics"
         fix = f"set `engine: {detected[0].name}`, or correct the address"
         return Contract(detected[0], (Finding("wrong-engine", "error", target.name, evidence, fix),), version)
+    if detected[0].kind == "gpu":
+        return Contract(detected[0], (), signals=signal_states(scrape, detected[0], catalogue.gpu_signals, version))
     declared = plan.spec.targets[target.name].buckets if plan and target else {}
-    target = target or default_plan(detected[0].name).targets[0]
+    target = target or default_plan(detected[0].name, plan.catalogue_files if plan else ()).targets[0]
     engine = _with_exact_edges(target.engine, declared)
-    states = signal_states(scrape, engine, catalogue.signals, release_of(scrape, engine, version))
+    states = signal_states(scrape, engine, catalogue.signals, version)
     layouts = layouts_of(scrape, engine, catalogue.signals)
     models = models_of(scrape, engine)
-    unlabelled = _unlabelled(scrape, engine, catalogue)
+    label = own_model_label(engine, scrape.model_label)
+    unlabelled = _unlabelled(scrape, engine, catalogue, label)
     findings = (
         *_broken_signals(states, engine),
-        *_missing_model_label(unlabelled, scrape.model_label),
+        *_missing_model_label(unlabelled, label),
         *_unexpected_model(models, model or target.model),
         *lost_slo_edges(layouts, target.slos),
         *_slos_without_signal(states, target, is_stated=bool(plan and plan.spec.slos)),
         *changed_buckets(layouts, engine, declared),
         *_information(scrape, engine, catalogue, states),
     )
-    states |= dict.fromkeys(unlabelled, SignalState(State.BROKEN, cause=f"it has no {scrape.model_label} label"))
+    states |= dict.fromkeys(unlabelled, SignalState(State.BROKEN, cause=f"it has no {label} label"))
     return Contract(engine, findings, version, models, states, layouts)
 
 
-@cache
-def default_plan(engine: str) -> Plan:
+def identify(scrape: Scrape, catalogue: Catalogue) -> list[Engine]:
+    """The likeliest first. An engine may export GPU metrics too, so GPU exporters come only without one."""
+    return detect_engines(scrape, catalogue.engines.values()) or detect_engines(
+        scrape, catalogue.gpu_exporters.values()
+    )
+
+
+def default_plan(engine: str = "vllm", catalogue_files: tuple[Document, ...] = ()) -> Plan:
     """The plan of the shortest spec for an engine."""
-    return make_plan(parse_spec(json.dumps({"version": 1, "targets": {engine: {"engine": engine, "urls": ["host"]}}})))
+    file = parse_spec(json.dumps({"version": 1, "targets": {"default": {"engine": engine, "urls": ["host"]}}}))
+    return make_plan(replace(file, catalogue=catalogue_files))
+
+
+def read_catalogue_files(paths: Iterable[Path]) -> tuple[Document, ...]:
+    return tuple(parse_yaml(read_text(path), str(path)) for path in paths)
 
 
 def metrics_off(evidence: str, engines: Iterable[Engine]) -> Finding:
@@ -92,10 +111,17 @@ def _no_engine(scrape: Scrape, catalogue: Catalogue, target: Target | None) -> F
         evidence = f"these are a router's copies of {engine.title}'s names, labelled by {engine.router_label}"
         return Finding("router", "error", off.subject, evidence, f"scrape each engine behind it. There, {off.fix}")
     others = sorted(name for name in scrape.families() if not name.startswith(_RUNTIME_PREFIXES))
+    if not scrape.series and not scrape.types:
+        fix = f"fetch it again with `curl -fsS URL`, which reports errors. If the page is empty: {off.fix}"
+        return replace(off, evidence="the scrape is empty", fix=fix)
     if not others:
         return off
-    evidence = f"there is no engine metric, only {some(others, 3)}: this looks like a wrapper, gateway or exporter"
-    return Finding("not-an-engine", "error", off.subject, evidence, f"scrape the engine's own port. There, {off.fix}")
+    if exporters := identify(scrape, catalogue):
+        evidence, fix = f"this is {exporters[0].title}, which reports GPUs", "list it under the spec's `gpus`"
+    else:
+        evidence = f"there is no known engine's metric, only {some(others, 3)}: is this a wrapper or a proxy?"
+        fix = "scrape the engine's own port, or describe this exporter in a catalogue file and give --catalogue"
+    return Finding("not-an-engine", "error", off.subject, evidence, fix)
 
 
 def _broken_signals(states: Mapping[str, SignalState], engine: Engine) -> Iterator[Finding]:
@@ -104,7 +130,7 @@ def _broken_signals(states: Mapping[str, SignalState], engine: Engine) -> Iterat
             continue
         if found.renamed_to:
             entry = (
-                f"`signals: {{{name}: {{sources: {{{engine.name}: {_with_alias(engine, name, found.renamed_to)}}}}}}}`"
+                f"`signals: {{{name}: {{sources: {{{engine.name}: [{_with_alias(engine.sources[name], found)}]}}}}}}`"
             )
             fix = f"if it means the same, add {entry} to the spec and regenerate, or upgrade tokenpager"
             yield Finding("metric-renamed", "error", name, found.cause, fix)
@@ -113,24 +139,28 @@ def _broken_signals(states: Mapping[str, SignalState], engine: Engine) -> Iterat
             yield Finding("signal-missing", "error", name, found.cause, fix)
 
 
-def _with_alias(engine: Engine, signal: str, metric: str) -> str:
-    """A spec's sources replace the catalogue's, so the entry repeats the old name for replicas that still have it."""
-    old = next(
-        (source for source in engine.sources[signal] if is_own(source.metric, engine)), engine.sources[signal][0]
-    )
-    settings = {"matchers": old.matchers, "counted": old.counted, "repeats": old.repeats, "breakdown": old.breakdown}
-    shared = "".join(f", {key}: {json.dumps(value)}" for key, value in settings.items() if value)
-    buckets = "".join(f", buckets: [[{listed(layout)}]]" for layout in old.layouts[:1])
-    return f'[{{metric: "{metric}"{shared}{buckets}}}, {{metric: "{old.metric}"{shared}}}]'
+def _with_alias(sources: Sequence[Source], found: SignalState) -> str:
+    """A spec's sources replace the catalogue's, so the entry repeats those for the replicas that still have them."""
+    old = next(source for source in sources if source.metric == found.renamed_from)
+    entries = []
+    for metric, source in ((found.renamed_to, old), *((source.metric, source) for source in sources)):
+        settings = {key: getattr(source, key) for key in ("matchers", "counted", "repeats", "breakdown", "needs")}
+        texts = [f"{key}: {json.dumps(value)}" for key, value in {"metric": metric, **settings}.items() if value]
+        texts += [f"scale: {number(source.scale)}"] * (source.scale != 1) + ["has_model: false"] * (
+            not source.has_model
+        )
+        texts += [f"buckets: [[{listed(layout)}]]" for layout in source.layouts[: metric == found.renamed_to]]
+        entries.append(f"{{{', '.join(texts)}}}")
+    return ", ".join(entries)
 
 
-def _unlabelled(scrape: Scrape, engine: Engine, catalogue: Catalogue) -> dict[str, Reading]:
+def _unlabelled(scrape: Scrape, engine: Engine, catalogue: Catalogue, label: str) -> dict[str, Reading]:
     """The signals that the rules will not select, for want of the model label."""
     return {
         name: reading
         for name, signal in catalogue.signals.items()
         for reading in readings_of(scrape, engine, name, signal.suffixes[-1])[:1]
-        if reading.source.has_model and not any(sample.labels.get(scrape.model_label) for sample in reading.samples)
+        if reading.source.has_model and not any(sample.labels.get(label) for sample in reading.samples)
     }
 
 

@@ -113,6 +113,8 @@ class Exercise:
 
     def _without_histograms(self, rise: float | None) -> Finding:
         evidence = f"{self.count} sent; this server has none of the request histograms, and its counter rose by "
+        if not {"completions", "prompt_tokens"} & self.engine.sources.keys():
+            return Finding("exercised", "info", "requests", f"{self.count} answered; this server counts none", "")
         if rise and rise > 0:
             return Finding("exercised", "info", "requests", evidence + number(rise), "")
         fix = "if the URL is a load balancer, use one replica's. llama.cpp prints six digits, so there send more"

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from tokenpager import names
 from tokenpager.live.check.contract import Contract
 from tokenpager.live.check.signals import State
-from tokenpager.model import AlertingRule, Layout, RecordingRule, Source, Target
+from tokenpager.model import AlertingRule, Layout, RecordingRule, Target
 from tokenpager.monitors import rule_files
+from tokenpager.monitors.alerts import ALERTS
 from tokenpager.monitors.boards import recorded_boards
 from tokenpager.plan import Plan
 from tokenpager.promql import Binary, Call, Expr, Matcher, Selector
@@ -43,26 +44,23 @@ class _Outcome:
 
 
 def impact_of(contract: Contract, target: Target, plan: Plan) -> Impact:
-    """For the target's own alerts and panels: a scrape says nothing of GPUs, the probe or Prometheus."""
+    """An engine's scrape says nothing of GPUs, the probe or Prometheus, and a GPU exporter's only of GPUs."""
+    of_gpus = bool(contract.engine and contract.engine.kind == "gpu")
     # The probe only corrects the rules' figures, so its series must not make a blind alert look alive.
-    plan = replace(plan, targets=(replace(target, probed=False),))
+    target = replace(target, probed=False)
+    plan = replace(plan, targets=(target,))
     tracer = _Tracer(contract, plan)
-    # With every signal, the rules also show the alerts that this engine cannot have.
-    alerts = dict(_Tracer(contract, _with_every_signal(plan)).alerts()) | dict(tracer.alerts())
+    alerts = dict(tracer.alerts("gpus" if of_gpus else "target"))
+    for name, alert in () if of_gpus else sorted(ALERTS.items()):
+        if alert.group == "target" and (lacking := alert.lacking(target)):
+            alerts[name] = _Outcome(State.UNSUPPORTED, frozenset(lacking))
     panels = {
         f"{board.title.rpartition(': ')[2]} / {panel.title}": _either([tracer.of(q.expr) for q in panel.queries])
         for board in recorded_boards(plan)
         for panel in board.panels
-        if panel.origin == "engine"
+        if panel.origin == ("gpus" if of_gpus else "engine")
     }
     return Impact(_items(alerts), _items(panels))
-
-
-def _with_every_signal(plan: Plan) -> Plan:
-    (target,) = plan.targets
-    stand_in: tuple[Source, ...] = target.engine.sources["running"]
-    sources = dict.fromkeys(plan.catalogue.signals, stand_in) | dict(target.engine.sources)
-    return replace(plan, targets=(replace(target, engine=replace(target.engine, sources=sources)),))
 
 
 def _items(outcomes: Mapping[str, _Outcome]) -> tuple[Item, ...]:
@@ -97,23 +95,24 @@ class _Tracer:
     def __init__(self, contract: Contract, plan: Plan) -> None:
         self._contract = contract
         rules = [rule for groups in rule_files(plan).values() for group in groups for rule in group.rules]
-        self._alerts = [rule for rule in rules if isinstance(rule, AlertingRule) and names.TARGET in rule.labels]
+        self._alerts = [rule for rule in rules if isinstance(rule, AlertingRule)]
         self._recordings: dict[str, list[RecordingRule]] = {}
         for rule in rules:
             if isinstance(rule, RecordingRule):
                 self._recordings.setdefault(rule.name, []).append(rule)
-        signals = plan.catalogue.signals.values()
+        every = {**plan.catalogue.signals, **plan.catalogue.gpu_signals}
+        signals = [every[name] for name in contract.signals]
         self._copies = {
             names.copy(signal.stem(suffix)): signal.name for signal in signals for suffix in signal.suffixes
         }
         self._known: dict[tuple[str, str | None], _Outcome] = {}
 
-    def alerts(self) -> Iterator[tuple[str, _Outcome]]:
-        for alert in self._alerts:
+    def alerts(self, group: str) -> Iterator[tuple[str, _Outcome]]:
+        for alert in (alert for alert in self._alerts if ALERTS[alert.name].group == group):
             slo = alert.labels.get(names.SLO)
             # The tickets about monitoring itself fire because a signal is missing, not in spite of it.
             outcome = _Outcome() if alert.board == names.BOARD_MONITORING else self.of(alert.expr)
-            yield f"{alert.name} ({slo})" if slo else str(alert.name), outcome
+            yield f"{alert.name} ({slo})" if slo else alert.name, outcome
 
     def of(self, expr: Expr, slo: str | None = None) -> _Outcome:
         if isinstance(expr, Selector):

@@ -73,7 +73,7 @@ class Check:
     def _contract(self, seen: Observation) -> Contract:
         if not seen.scrape:
             return Contract(None, ())
-        return check_contract(seen.scrape, seen.target, self.sources.plan, model=self.model, version=seen.version)
+        return check_contract(seen.scrape, seen.target, self.sources.expected, model=self.model, version=seen.version)
 
     def _expected_model(self, seen: Observation) -> str | None:
         return self.model or (seen.target.model if seen.target else None)
@@ -81,7 +81,9 @@ class Check:
     def _impact(self, seen: Observation, contract: Contract) -> Impact:
         if not contract.engine or not contract.signals:
             return Impact()
-        plan = self.sources.plan or default_plan(contract.engine.name)
+        plan = self.sources.expected
+        if not seen.target and contract.engine.kind != "gpu":
+            plan = default_plan(contract.engine.name, plan.catalogue_files)
         return impact_of(contract, seen.target or plan.targets[0], plan)
 
     def _exercised(self, observations: Sequence[Observation]) -> list[Observation]:
@@ -91,7 +93,7 @@ class Check:
 
     def _exercise(self, seen: Observation) -> Observation:
         contract = self._contract(seen)
-        if not (seen.address and contract.engine):
+        if not (seen.address and contract.engine) or contract.engine.kind == "gpu":
             return seen
         plan = self.sources.plan
         embeds = bool(plan and seen.target and plan.spec.targets[seen.target.name].task == "embed")
@@ -104,8 +106,10 @@ class Check:
         if not old:
             return ()
         before = self._contract(replace(old, target=None))
-        if not (old.scrape and before.engine):
-            raise UserError(f"{old.name}: it has no engine's metrics, so there is nothing to compare the new one with")
+        if not (old.scrape and before.engine) or "gpu" in (before.engine.kind, after.engine and after.engine.kind):
+            raise UserError(
+                f"{old.name}, {new.name}: one of them has no engine's metrics, so there is nothing to compare"
+            )
         if not new.scrape:
             return ()
         signals = self.sources.catalogue.signals

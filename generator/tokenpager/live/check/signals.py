@@ -31,6 +31,7 @@ class SignalState:
     state: State
     metrics: tuple[str, ...] = ()  # as scraped
     cause: str = ""
+    renamed_from: str | None = None
     renamed_to: str | None = None
 
 
@@ -58,13 +59,6 @@ class Release:
         return self.reaches(version) and max(self.stated, self.newest_metric) > parse_version(version)
 
 
-def release_of(scrape: Scrape, engine: Engine, stated: str | None) -> Release:
-    first_seen = known_metrics(engine)
-    names = (bare_name(name, engine) for name in scrape.families())
-    newest = max((first_seen.get(stem(name), ()) for name in names if name), default=())
-    return Release(parse_version(stated), newest)
-
-
 def known_metrics(engine: Engine) -> dict[str, Version]:
     """The `stem` of every metric in the catalogue, without the engine's prefix, and the first release that has it."""
     known = {stem(name): parse_version(since) for since, names in engine.unused.items() for name in names}
@@ -81,8 +75,11 @@ def stem(name: str) -> str:
 
 
 def signal_states(
-    scrape: Scrape, engine: Engine, signals: Mapping[str, Signal], release: Release
+    scrape: Scrape, engine: Engine, signals: Mapping[str, Signal], version: str | None
 ) -> dict[str, SignalState]:
+    first_seen = known_metrics(engine)
+    names = (bare_name(name, engine) for name in scrape.families())
+    release = Release(parse_version(version), max((first_seen.get(stem(n), ()) for n in names if n), default=()))
     finished = has_finished(scrape, engine, signals)
     # A histogram with nothing in it shows that this server creates its series at start.
     eager = any(signal_value(scrape, engine, s, "_count") == 0 for s in signals.values() if s.per_request)
@@ -92,10 +89,13 @@ def signal_states(
 
 def has_finished(scrape: Scrape, engine: Engine, signals: Mapping[str, Signal]) -> bool:
     """Several witnesses, so that one renamed metric does not pass for a fresh server."""
-    witnesses = [("completions", ""), ("e2e_latency", "_count")]
+    witnesses = ["completions", "e2e_latency"]
     if all(source.lazy for source in engine.sources.get("generation_tokens", ())):
-        witnesses.append(("generation_tokens", ""))
-    return any(signal_value(scrape, engine, signals[name], suffix) for name, suffix in witnesses)
+        witnesses.append("generation_tokens")
+    counters = [name for name in engine.sources if signals[name].type != "gauge"]
+    witnesses = [name for name in witnesses if name in counters] or counters
+    values = (signal_value(scrape, engine, signals[name], signals[name].suffixes[-1]) for name in witnesses)
+    return not witnesses or any(values)
 
 
 def unknown_metrics(scrape: Scrape, engine: Engine) -> dict[str, bool]:
@@ -133,7 +133,8 @@ class _Survey:
             return SignalState(State.UNSUPPORTED, cause=self.engine.why_lacking(signal.name))
         parts = {suffix: readings_of(self.scrape, self.engine, signal.name, suffix) for suffix in signal.suffixes}
         if not any(parts.values()):
-            return self._with_rename(signal, self._absent(signal))
+            absent = self._absent(signal)
+            return absent if self.engine.kind == "gpu" else self._with_rename(signal, absent)
         if gone := [suffix for suffix, readings in parts.items() if not readings]:
             metric = next(readings[0].source.metric for readings in parts.values() if readings)
             return SignalState(State.BROKEN, cause=f"{metric} has no {' or '.join(gone)} series")
@@ -149,6 +150,10 @@ class _Survey:
 
     def _absent(self, signal: Signal) -> SignalState:
         sources = self.engine.sources[signal.name]
+        # What a GPU exporter has depends on the card, the driver and its list of fields.
+        if self.engine.kind == "gpu":
+            needs = next((f"needs {source.needs}" for source in sources if source.needs), "is not exported")
+            return SignalState(State.OPTIONAL, cause=f"{' or '.join(dict.fromkeys(s.metric for s in sources))} {needs}")
         # A source that was retired still counts when another took its place: every release then has one of them.
         lasting = [source for source in sources if not source.until]
         due = [source for source in sources if lasting and self.release.reaches(source.since)]
@@ -162,7 +167,11 @@ class _Survey:
             return SignalState(State.OPTIONAL, cause=f"{source.metric} needs {source.needs}{age}")
         if due:
             return SignalState(State.OPTIONAL, cause=f"up to {due[0].optional_until}, some settings lack it")
-        span = f"from {lasting[-1].since}" if lasting else f"up to {sources[0].until}"
+        span = (
+            f"from {lasting[-1].since}"
+            if lasting
+            else f"up to {max((source.until for source in sources), key=parse_version)}"
+        )
         return SignalState(State.UNSUPPORTED, cause=f"{self.engine.title} has it {span}")
 
     def _is_unconditional(self, source: Source) -> bool:
@@ -187,4 +196,10 @@ class _Survey:
         score, name, metric = max(scores, default=(0, "", ""))
         if score < (SIMILAR if absent.state == State.BROKEN else NEARLY_SAME):
             return absent
-        return replace(absent, state=State.BROKEN, cause=f"{metric} is gone, and {name} is new", renamed_to=name)
+        return replace(
+            absent,
+            state=State.BROKEN,
+            cause=f"{metric} is gone, and {name} is new",
+            renamed_from=metric,
+            renamed_to=name,
+        )

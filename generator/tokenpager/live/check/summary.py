@@ -38,6 +38,7 @@ def _server(group: Group) -> dict[str, Any]:
         "sources": group.names,
         "target": group.target,
         "engine": contract.engine.name if contract.engine else None,
+        "kind": contract.engine.kind if contract.engine else None,
         "version": contract.version,
         "models": contract.models,
         "signals": [{"name": name, **asdict(found)} for name, found in contract.signals.items()],
@@ -66,7 +67,8 @@ def _lines(group: Group, verbose: bool) -> Iterator[str]:
 def _by_cause(items: Sequence[Item], signals: Mapping[str, SignalState], are_signals: bool) -> Iterator[str]:
     causes: dict[str, list[str]] = {}
     for item in items:
-        cause = signals[item.name].cause if are_signals else f"needs {', '.join(item.signals)}"
+        why = "; ".join(dict.fromkeys(filter(None, (signals[name].cause for name in item.signals))))
+        cause = why if are_signals else f"needs {', '.join(item.signals)}" + (f" ({why})" if why else "")
         causes.setdefault("" if item.state == State.WAITING else cause, []).append(item.name)
     for cause, names in causes.items():
         yield _wrapped(", ".join(names) + (f": {cause}" if cause else ""), 4)

@@ -7,15 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokenpager.catalogue import load_catalogue
 from tokenpager.clients.http import Access, Http, bearer, read_secret
 from tokenpager.clients.openai import OpenAI
 from tokenpager.errors import UserError
 from tokenpager.live.check.buckets import overridden
-from tokenpager.live.check.contract import check_contract
+from tokenpager.live.check.contract import check_contract, default_plan, read_catalogue_files
 from tokenpager.live.check.sources.server import Address, observe_server, typed_address
 from tokenpager.model import Engine, Layout
-from tokenpager.plan import make_plan
+from tokenpager.plan import Plan, make_plan
 from tokenpager.spec import bundle_root, parse_spec
 from tokenpager.units import number
 
@@ -46,6 +45,15 @@ _TAIL = """
 
 
 @dataclass(frozen=True)
+class Files:
+    """Given on the command line. The spec gets their paths."""
+
+    api_key: Path | None = None
+    ca: Path | None = None
+    catalogue: Sequence[Path] = ()
+
+
+@dataclass(frozen=True)
 class _Server:
     address: Address
     engine: Engine
@@ -59,32 +67,37 @@ class _Server:
         return repr((self.engine.name, self.model, self.buckets, self.address.path, self.address.params))
 
 
-def starter_spec(
-    urls: Sequence[str], path: Path, api_key_file: Path | None, ca_file: Path | None, default_key: str = ""
-) -> tuple[str, list[str]]:
+def starter_spec(urls: Sequence[str], path: Path, files: Files, default_key: str = "") -> tuple[str, list[str]]:
     """Its text, and what the user should know about the servers."""
-    access = Access(bearer(read_secret(api_key_file) if api_key_file else default_key), ca_file)
+    defaults = default_plan(catalogue_files=read_catalogue_files(files.catalogue))
+    access = Access(bearer(read_secret(files.api_key) if files.api_key else default_key), files.ca)
     addresses = {address.url: address for address in (typed_address(url, access, 10) for url in urls)}
-    servers = [_learn(address) for address in addresses.values()]
+    servers = [_learn(address, defaults) for address in addresses.values()]
     targets: dict[str, list[_Server]] = {}
-    for server in servers:
+    for server in (server for server in servers if server.engine.kind != "gpu"):
         targets.setdefault(server.kind, []).append(server)
-    files = [_from_root(file, bundle_root(path)) if file else None for file in (api_key_file, ca_file)]
+    root = bundle_root(path)
+    paths = [_from_root(file, root) if file else None for file in (files.api_key, files.ca)]
     taken: set[str] = set()
-    lines = [line for replicas in targets.values() for line in _target(_name(replicas[0], taken), replicas, *files)]
-    example = _EXAMPLE.format(engines=", ".join(load_catalogue().engines))
-    text = _HEAD + ("".join(f"{line}\n" for line in lines) or example) + _TAIL
+    lines = [line for replicas in targets.values() for line in _target(_name(replicas[0], taken), replicas, *paths)]
+    example = _EXAMPLE.format(engines=", ".join(defaults.catalogue.engines))
+    lists = {
+        "catalogue: {}": [_from_root(file, root) for file in files.catalogue],
+        "gpus:\n  urls: {}": [server.address.url for server in servers if server.engine.kind == "gpu"],
+    }
+    others = "".join(f"\n{form.format(_flow(listed))}\n" for form, listed in lists.items() if listed)
+    text = _HEAD + ("".join(f"{line}\n" for line in lines) or example) + others + _TAIL
     plan = make_plan(parse_spec(text, str(path)))
     notes = [note for server in servers for note in server.notes]
-    if urls and default_key and not api_key_file:
+    if urls and default_key and not files.api_key:
         notes.append("Prometheus and the probe read keys from files: save the key as one, and set `api_key_file`")
     return text, [*notes, *plan.notes]
 
 
-def _learn(address: Address) -> _Server:
-    engines = load_catalogue().engines
-    seen = observe_server(address, list(engines.values()))
-    contract = check_contract(seen.scrape, version=seen.version) if seen.scrape else None
+def _learn(address: Address, defaults: Plan) -> _Server:
+    engines = defaults.catalogue.engines
+    seen = observe_server(address, defaults.catalogue)
+    contract = check_contract(seen.scrape, None, defaults, version=seen.version) if seen.scrape else None
     findings = [*seen.findings, *(contract.findings if contract else ())]
     notes = tuple(f"{address.url}: {found.evidence}; {found.fix}" for found in findings if found.severity != "info")
     with Http(address.url, address.access, address.timeout) as http:

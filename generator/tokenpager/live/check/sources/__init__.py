@@ -5,19 +5,20 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
-from tokenpager.catalogue import Catalogue, load_catalogue
+from tokenpager.catalogue import Catalogue
 from tokenpager.clients.access import prometheus_access, scrape_access
 from tokenpager.clients.http import Access, bearer, redacted
-from tokenpager.document import decode
+from tokenpager.document import Document, decode
 from tokenpager.errors import UserError, suggest
+from tokenpager.live.check.contract import default_plan, identify
 from tokenpager.live.check.sources.containers import Container, find_containers
 from tokenpager.live.check.sources.prometheus import is_prometheus, observe_prometheus
 from tokenpager.live.check.sources.server import Address, Observation, observe_server, target_addresses, typed_address
 from tokenpager.live.scrape import MAX_SCRAPE_BYTES, BadScrape, Scrape, detect_engines, parse_scrape, read_scrape
-from tokenpager.model import Engine, Finding, Target
+from tokenpager.model import Finding, Target
 from tokenpager.plan import Plan
 
 _AT_ONCE = 8
@@ -35,14 +36,16 @@ class Sources:
     access: Access | None = None  # from the command line, ahead of the spec's
     timeout: float = 10
     default_key: str = field(default="", repr=False)  # for servers that get no other credentials
+    catalogue_files: tuple[Document, ...] = ()  # from the command line, when there is no spec
+
+    @cached_property
+    def expected(self) -> Plan:
+        """The spec's plan, or else the defaults."""
+        return self.plan or default_plan(catalogue_files=self.catalogue_files)
 
     @property
     def catalogue(self) -> Catalogue:
-        return self.plan.catalogue if self.plan else load_catalogue()
-
-    @property
-    def engines(self) -> list[Engine]:
-        return list(self.catalogue.engines.values())
+        return self.expected.catalogue
 
     @property
     def targets(self) -> list[Target]:
@@ -65,7 +68,7 @@ class Sources:
         if source == "-":
             return [self._assigned(Observation("standard input", _from_stdin()))]
         if docker := _DOCKER.fullmatch(source):
-            containers = find_containers(self.engines, docker[1], self.timeout)
+            containers = find_containers(list(self.catalogue.engines.values()), docker[1], self.timeout)
             return _each({container.name: partial(self._container, container) for container in containers})
         if _ADDRESS.fullmatch(source) and not _is_file(source):
             return self._url(source)
@@ -99,16 +102,16 @@ class Sources:
         address = typed_address(source, self._access(), self.timeout)
         if self.plan and (section := self.plan.spec.prometheus) and section.url == address.url:
             address = replace(address, access=self.access) if self.access else self.prometheus
-            return observe_prometheus(address, self.plan, self.targets)
+            return observe_prometheus(address, self.expected, self.targets)
         address, target = self._as_in_spec(address)
         try:
             observation = self._server(address, target)
-            if (observation.scrape and detect_engines(observation.scrape, self.engines)) or not is_prometheus(address):
+            if (observation.scrape and identify(observation.scrape, self.catalogue)) or not is_prometheus(address):
                 return [observation]
         except BadScrape:
             if not is_prometheus(address):
                 raise
-        return observe_prometheus(address, self.plan, self.targets)
+        return observe_prometheus(address, self.expected, self.targets)
 
     def _as_in_spec(self, typed: Address) -> tuple[Address, Target | None]:
         """The spec's secrets go only to its own URLs, or to a target chosen by name."""
@@ -125,20 +128,24 @@ class Sources:
         return replace(typed, access=self._access(access)), self.targets[0]
 
     def _server(self, address: Address, target: Target | None) -> Observation:
-        observation = observe_server(address, self.engines, target.engine if target else None)
+        observation = observe_server(address, self.catalogue, target.engine if target else None)
         return replace(observation, target=target) if target else self._assigned(observation)
 
     def _container(self, container: Container) -> Observation:
         if not container.url:
             raise UserError(f"docker:{container.name}: it has no port to reach; publish the engine's port with -p")
         address = Address(container.url, self._access(), self.timeout)
-        observation = observe_server(address, self.engines, container.engine)
+        observation = observe_server(address, self.catalogue, container.engine)
         return self._assigned(replace(observation, name=f"docker:{container.name}"))
 
     def _assigned(self, observation: Observation) -> Observation:
         """With the spec's target that it belongs to."""
-        detected = detect_engines(observation.scrape, self.engines) if observation.scrape else []
-        fitting = [target for target in self.targets if detected and target.engine.name == detected[0].name]
+        scrape = observation.scrape
+        detected = identify(scrape, self.catalogue) if scrape else []
+        if detected and detected[0].kind == "gpu" and not self.target_name:
+            return observation
+        best = [target for target in self.targets if detected and target.engine.name == detected[0].name]
+        fitting = best or [target for target in self.targets if scrape and detect_engines(scrape, [target.engine])]
         candidates = fitting or self.targets
         if len(candidates) > 1 and detected:
             names = ", ".join(target.name for target in candidates)

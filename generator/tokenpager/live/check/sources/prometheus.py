@@ -6,14 +6,13 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import median
 
-from tokenpager.catalogue import Catalogue
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError
-from tokenpager.live.check.contract import default_plan, metrics_off
+from tokenpager.live.check.contract import metrics_off
 from tokenpager.live.check.sources.server import Address, Observation
 from tokenpager.live.scrape import Sample, Scrape, detect_engines
 from tokenpager.live.scrape.readings import is_own
-from tokenpager.model import Finding, Target
+from tokenpager.model import Engine, Finding, Target
 from tokenpager.plan import Plan
 from tokenpager.promql import Matcher, by, equals, present, select
 from tokenpager.units import duration
@@ -29,11 +28,11 @@ def is_prometheus(address: Address) -> bool:
     return False
 
 
-def observe_prometheus(address: Address, plan: Plan | None, targets: Sequence[Target]) -> list[Observation]:
-    """Each replica of the targets; without a plan, every replica that has an engine's metrics."""
+def observe_prometheus(address: Address, plan: Plan, targets: Sequence[Target]) -> list[Observation]:
+    """Each replica of the targets; without any, every replica that has an engine's metrics."""
     with address.as_prometheus() as prometheus:
         store = _Store(prometheus, plan)
-        found = [seen for target in targets for seen in store.observe(target)] if plan else list(store.observe(None))
+        found = [seen for target in (*targets,) or (None,) for seen in store.observe(target)]
     fix = "check the store's health and limits, then run this again"
     if warnings := [Finding("incomplete-answer", "warning", "Prometheus", text, fix) for text in prometheus.warnings]:
         found.append(Observation(address.url, None, findings=tuple(warnings)))
@@ -41,17 +40,17 @@ def observe_prometheus(address: Address, plan: Plan | None, targets: Sequence[Ta
 
 
 class _Store:
-    def __init__(self, prometheus: Prometheus, plan: Plan | None) -> None:
+    def __init__(self, prometheus: Prometheus, plan: Plan) -> None:
         self._prometheus = prometheus
-        self._has_spec = plan is not None
-        self._plan = plan or default_plan("vllm")
+        self._plan = plan
         self._engines = list(self._plan.catalogue.engines.values())
         self._identity = tuple(dict.fromkeys((*self._plan.labels.group_by, "job", self._plan.labels.replica)))
+        self._names = _names(self._engines)
         self._rule_intervals = _rule_intervals(prometheus)
 
     def observe(self, target: Target | None) -> Iterator[Observation]:
         scope = (*(target.matchers if target else ()), present(self._plan.labels.replica))
-        exporting = self._replicas(Matcher("__name__", "=~", _engine_names(self._plan.catalogue)), *scope)
+        exporting = self._replicas(Matcher("__name__", "=~", _names(self._engines, own_only=True)), *scope)
         observations = [self._observed(replica, target) for replica in exporting]
         engines = [seen for seen in observations if seen.scrape and detect_engines(seen.scrape, self._engines)]
         # A router beside its engines is as it should be.
@@ -73,9 +72,7 @@ class _Store:
 
     def _observed(self, replica: Sequence[tuple[str, str]], target: Target | None) -> Observation:
         own = [equals(*pair) for pair in replica]
-        wanted = Matcher(
-            "__name__", "=~", f"{_engine_names(self._plan.catalogue)}|{_other_names(self._plan.catalogue)}"
-        )
+        wanted = Matcher("__name__", "=~", self._names)
         series: dict[str, list[Sample]] = {}
         for found in self._prometheus.query(select("", wanted, *own)):
             labels = dict(found.labels)
@@ -83,7 +80,9 @@ class _Store:
         name = _name(replica)
         scrape = Scrape(name, series, model_label=self._plan.labels.model)
         interval = self._scrape_interval(own, min(series, default="up"))
-        findings = self._misfit(interval, target.name if target else dict(replica)["job"]) if interval else ()
+        findings = (
+            self._misfit(interval, target.name if target else dict(replica)["job"], bool(target)) if interval else ()
+        )
         return Observation(name, scrape, target, findings=findings)
 
     def _scrape_interval(self, own: Sequence[Matcher], any_metric: str) -> int | None:
@@ -94,11 +93,11 @@ class _Store:
                     return max(1, round(median(gaps)))
         return None
 
-    def _misfit(self, scraped: int, target_name: str) -> tuple[Finding, ...]:
+    def _misfit(self, scraped: int, target_name: str, has_spec: bool) -> tuple[Finding, ...]:
         if loaded := self._rule_intervals.get(target_name):
             expected, rules = loaded, "the loaded rules"
         else:
-            expected, rules = self._plan.timing.interval, "the spec's rules" if self._has_spec else "the default rules"
+            expected, rules = self._plan.timing.interval, "the spec's rules" if has_spec else "the default rules"
         evidence = f"Prometheus scrapes every {duration(scraped)}, and {rules} are made for {duration(expected)}"
         fix = f"set `scrape_interval: {duration(scraped)}` in the spec, then regenerate and reload the rules"
         if scraped > expected * _SLACK:
@@ -131,21 +130,17 @@ def _name(replica: Sequence[tuple[str, str]]) -> str:
     return "/".join(value for _, value in replica if value)
 
 
-def _engine_names(catalogue: Catalogue) -> str:
-    # A second colon would be somebody's recording rule.
-    prefixes = "|".join(engine.prefix.replace(":", "[:_]") for engine in catalogue.engines.values())
-    return f"(ray_)?({prefixes})[a-zA-Z0-9_]+"
-
-
-def _other_names(catalogue: Catalogue) -> str:
-    metrics = {
-        source.metric
-        for engine in catalogue.engines.values()
-        for sources in engine.sources.values()
-        for source in sources
-        if not is_own(source.metric, engine)
-    }
-    return f"({'|'.join(sorted(metrics))})(_bucket|_sum|_count)?"
+def _names(engines: Sequence[Engine], own_only: bool = False) -> str:
+    """A regex for the engines' metrics. Those that are not their own, such as http_requests_total, may be anybody's."""
+    patterns = []
+    for engine in engines:
+        if engine.prefix:
+            # A second colon would be somebody's recording rule.
+            patterns.append(f"({'|'.join(engine.outer_prefixes)})?{engine.prefix.replace(':', '[:_]')}[a-zA-Z0-9_]+")
+        for source in (source for sources in engine.sources.values() for source in sources):
+            if not is_own(source.metric, engine) and (not own_only or source.has_model == engine.has_model):
+                patterns.append(f"{source.pattern()}(_bucket|_sum|_count)?")
+    return "|".join(dict.fromkeys(patterns))
 
 
 def _rule_intervals(prometheus: Prometheus) -> Mapping[str, int]:

@@ -1,18 +1,19 @@
 """Observing a running server at its URL."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 from tokenpager import units
+from tokenpager.catalogue import Catalogue
 from tokenpager.clients.access import scrape_access
 from tokenpager.clients.http import Access, Http, redacted
 from tokenpager.clients.openai import OpenAI
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import TimedOut, UserError
-from tokenpager.live.check.contract import metrics_off
-from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, detect_engines, fetch_scrape
+from tokenpager.live.check.contract import identify, metrics_off
+from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, fetch_scrape
 from tokenpager.live.scrape.readings import bare_name
 from tokenpager.model import Engine, Finding, Target
 from tokenpager.plan import Plan
@@ -63,20 +64,21 @@ def target_addresses(target: Target, plan: Plan, root: Path, timeout: float) -> 
     return [Address(url, scrape_access(entry, root), timeout, path, params) for url in urls]
 
 
-def observe_server(address: Address, engines: Sequence[Engine], expected: Engine | None = None) -> Observation:
+def observe_server(address: Address, catalogue: Catalogue, expected: Engine | None = None) -> Observation:
     """Raises UserError when nothing usable answers. Metrics that are switched off are a finding."""
     with Http(address.url, address.access, address.timeout) as http:
         try:
-            path, scrape = _find_metrics(http, address, engines, expected)
+            path, scrape = _find_metrics(http, address, catalogue, expected)
         except NoMetrics as error:
             if not error.switched_off:
                 raise
+            engines = catalogue.engines.values()
             owners = {model.engine for model in OpenAI(http).models()}
             suspects = [expected] if expected else [engine for engine in engines if engine.name in owners]
             finding = metrics_off(f"the metrics route answers HTTP {error.status}", suspects or engines)
             return Observation(address.url, None, findings=(finding,))
         address = replace(address, path=path)
-        detected = detect_engines(scrape, engines)
+        detected = identify(scrape, catalogue)
         if not detected:
             return Observation(address.url, scrape)
         findings = _as_prometheus_sees_it(http, address, scrape, detected[0])
@@ -96,11 +98,13 @@ def ask_version(http: Http, engine: Engine) -> str | None:
     return None
 
 
-def _find_metrics(
-    http: Http, address: Address, engines: Sequence[Engine], expected: Engine | None
-) -> tuple[str, Scrape]:
+def _find_metrics(http: Http, address: Address, catalogue: Catalogue, expected: Engine | None) -> tuple[str, Scrape]:
     """The first route with an engine's metrics, or else whatever the likeliest one gave."""
-    paths = [expected.metrics_path] if expected else ["/metrics", *(engine.metrics_path for engine in engines)]
+    paths = (
+        [expected.metrics_path]
+        if expected
+        else ["/metrics", *(engine.metrics_path for engine in catalogue.engines.values())]
+    )
     # The URL may be the page itself, behind a proxy.
     paths = [address.path] if address.path else [*paths, *([""] if urlsplit(address.url).path else [])]
     answers: dict[str, Scrape | UserError] = {}
@@ -110,7 +114,7 @@ def _find_metrics(
         except (BadScrape, NoMetrics) as error:
             answers[path] = error
             continue
-        if detect_engines(scrape, engines):
+        if identify(scrape, catalogue):
             return path, scrape
     path = next((path for path, answer in answers.items() if not _is_not_found(answer)), paths[0])
     if isinstance(answer := answers[path], UserError):
