@@ -4,12 +4,12 @@ import contextlib
 import ipaddress
 import json
 import socket
-import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
 from socketserver import TCPServer
+from time import time
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
@@ -113,7 +113,7 @@ class ViewServer(ThreadingHTTPServer):
         return Response([render(__package__, template, tabs=tabs, current=current, **context)], status=status)
 
     def _home(self) -> Response:
-        now, home, problem, warnings = time.time(), None, None, []
+        now, home, problem, warnings = time(), None, None, []
         try:
             with self.connect() as prometheus:
                 overview = next(iter(self.shipped.suited_to(prometheus, now - 3600, now).values()))
@@ -130,7 +130,7 @@ class ViewServer(ThreadingHTTPServer):
             start, end = time_range(
                 asked.get("from", usual["from"]),
                 asked.get("to", usual["to"]),
-                time.time(),
+                time(),
                 int(offset) if offset.removeprefix("-").isdecimal() and len(offset) < 7 else 0,
             )
             with self.connect() as prometheus:
