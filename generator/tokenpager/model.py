@@ -123,6 +123,7 @@ class Engine:
     api: "Api"
     launch: "Launch"
     unused: Mapping[str, list[str]] = field(default_factory=dict)  # first known release -> metrics of no signal
+    advice: Mapping[str, str] = field(default_factory=dict)  # a cause of slowness -> the settings that help
     retired: Mapping[str, str] = field(default_factory=dict)  # a removed metric -> what to query instead
     images: str = ""  # a regex for the image names and commands of its containers
     kind: Kind = "engine"

@@ -99,6 +99,7 @@ class ExporterFile(Section):
     sources: dict[SignalName, Sources] = Field(min_length=1, description="For each signal, its metrics, best first.")
     lacks: dict[SignalName, Filled] = Field({}, description="For a signal that it does not export, the reason.")
     unused: dict[str, list[str]] = Field({}, description="Metrics of no signal, without the prefix, by first release.")
+    advice: dict[str, Text] = Field({}, description="For a cause that `diagnose` finds, the settings that help.")
     retired: dict[str, str] = Field({}, description="For a removed metric without an alias, what to query instead.")
     images: Regex = Field("", description="Matches the image or command of its containers.")
 

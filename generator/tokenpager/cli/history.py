@@ -58,7 +58,7 @@ class HistoryOptions:
             prometheus = Prometheus(self.url, timeout=_TIMEOUT)
         else:
             prometheus = prometheus_of(plan.spec, bundle_root(path), _TIMEOUT)
-        with prometheus, _progress() as progress:
+        with prometheus, progress_bar() as progress:
             yield open_history(plan, prometheus, asked, progress, must_be_kept=self.start is not None)
 
     def show(self, history: History, text: str, data: Mapping[str, Any]) -> None:
@@ -96,7 +96,7 @@ def history_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _progress() -> Iterator[Progress]:
+def progress_bar() -> Iterator[Progress]:
     """On standard error: a bar on a terminal, and otherwise a line now and then."""
     console = Console(stderr=True)
     if not console.is_terminal:
