@@ -21,6 +21,8 @@ ANNOTATIONS = {
     "dashboard_url": "https://grafana.example.com/d/overview?var-target=chat&var-cluster=eu",
     "diagnose": "tokenpager diagnose --target chat",
 }
+# From 2024-03-01T00:34:05Z.
+DASHBOARD = f"{ANNOTATIONS['dashboard_url']}&from=1709253245000&to=now"
 COMMAND = "tokenpager diagnose --target chat --at 2024-03-01T01:04:05Z"
 HEADLINE = f"EngineStalled ({MODEL} on chat, cluster eu): 10.0.0.7:8000 makes no progress"
 
@@ -82,7 +84,7 @@ def test_pagerduty_opens_and_closes_one_readable_incident(sent):
     assert opened["dedup_key"] == closed["dedup_key"]
     assert opened["payload"]["summary"] == f"[FIRING] {HEADLINE}"
     assert opened["payload"]["severity"] == "critical"
-    assert [link["href"] for link in opened["links"]] == [ANNOTATIONS["runbook_url"], ANNOTATIONS["dashboard_url"]]
+    assert [link["href"] for link in opened["links"]] == [ANNOTATIONS["runbook_url"], DASHBOARD]
     details = opened["payload"]["custom_details"]
     assert details["team"] == "ml"
     assert details["firing"].startswith(f"1 firing\n\n{HEADLINE}")
@@ -95,8 +97,7 @@ def test_slack_gets_links_and_no_mention(sent):
     assert firing["title"] == "[FIRING] " + html.escape(HEADLINE, quote=False)
     assert firing["text"].splitlines() == [
         "3 requests are stuck",
-        f"Since 2024-03-01T01:04:05Z | <{ANNOTATIONS['runbook_url']}|Runbook>"
-        f" | <{html.escape(ANNOTATIONS['dashboard_url'])}|Dashboard>",
+        f"Since 2024-03-01T01:04:05Z | <{ANNOTATIONS['runbook_url']}|Runbook> | <{html.escape(DASHBOARD)}|Dashboard>",
         f"`{COMMAND}`",
     ]
     assert resolved["title"].startswith("[RESOLVED] EngineStalled")
@@ -109,7 +110,7 @@ def test_email_has_text_and_escaped_html(sent):
     assert (firing["Subject"], resolved["Subject"]) == (f"[FIRING] {HEADLINE}", f"[RESOLVED] {HEADLINE}")
     text, page = (firing.get_body((kind,)).get_content() for kind in ("plain", "html"))
     assert "<!channel>" not in page
-    for words in (HEADLINE, COMMAND, *ANNOTATIONS.values()):
+    for words in (HEADLINE, COMMAND, DASHBOARD, *ANNOTATIONS.values()):
         assert words in text
         assert words in html.unescape(page)
 
