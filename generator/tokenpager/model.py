@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from tokenpager.catalogue.api import Api
     from tokenpager.catalogue.launch import Launch
 
+RAY = "ray_"
+
 Kind = Literal["engine", "gateway", "gpu"]
 SignalType = Literal["counter", "gauge", "histogram"]
 Severity = Literal["page", "ticket", "none"]
@@ -68,6 +70,7 @@ class Source:
     optional_until: str | None = None  # the last release that some settings leave without it
     lazy: bool = False  # may be absent until a request has finished, and not after
     edges_vary: bool = False  # the server's other settings decide its buckets
+    additive: bool = False  # makes its signal additive for this exporter
     source_only: bool = False  # in none of our fixtures
     outer_prefixes: tuple[str, ...] = ()  # its exporter's
 
@@ -77,7 +80,7 @@ class Source:
         plain = (name, name.replace(":", "_"))
         outer = [prefix + spelling for prefix in self.outer_prefixes for spelling in plain]
         # Ray's counters may lose _total.
-        bare = [spelling.removesuffix("_total") for spelling in outer if ":" in name]
+        bare = [spelling.removesuffix("_total") for spelling in outer if ":" in name and spelling.startswith(RAY)]
         return tuple(dict.fromkeys((*plain, *outer, *bare)))
 
     def pattern(self, suffix: str = "") -> str:
@@ -98,9 +101,9 @@ class Source:
         for own, other in zip(plain, reversed(plain), strict=True):
             listed = [own, *(prefix + own for prefix in self.outer_prefixes)]
             pattern = f"{outer}?{own}" if outer else own
-            if outer and own != other and other.endswith("_total"):
-                listed += [prefix + other.removesuffix("_total") for prefix in self.outer_prefixes]
-                pattern += f"|{outer}{other.removesuffix('_total')}"
+            if RAY in self.outer_prefixes and own != other and other.endswith("_total"):
+                listed.append(RAY + other.removesuffix("_total"))
+                pattern += f"|{listed[-1]}"
             groups.append((tuple(listed), pattern))
         return groups
 

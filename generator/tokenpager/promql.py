@@ -135,6 +135,9 @@ class Selector(Expr):
     def where(self, *matchers: Matcher) -> "Selector":
         return replace(self, matchers=self.matchers + matchers)
 
+    def without(self, label: str) -> "Selector":
+        return replace(self, matchers=tuple(matcher for matcher in self.matchers if matcher.label != label))
+
     def over(self, window: str) -> "Selector":
         return replace(self, window=window)
 
@@ -254,7 +257,8 @@ def without(operator: str, labels: Iterable[str], vector: Expr) -> Call:
 
 
 def any_of(vectors: Iterable[Expr]) -> Expr:
-    return reduce(Expr.or_, vectors)
+    """Of no vectors, an empty one."""
+    return reduce(Expr.or_, list(vectors) or [call("vector", 0).above(0)])
 
 
 def rise(counter: Selector, *narrowed: Matcher) -> Expr:

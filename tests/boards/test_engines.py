@@ -21,6 +21,19 @@ SERVERS = {
     "TensorRT-LLM": ("trtllm", constructed.trtllm(), BOTH, 30),
     "TensorRT-LLM without gauges": ("trtllm", constructed.trtllm(iteration_stats=False), PORTABLE, 20),
 }
+# Words in the titles of the panels that each page cannot fill, from what that release exports after three requests.
+NO_EVENTS = ("prefix-cache", "kv-transfer", "abandoned")
+OLD = (*NO_EVENTS, "queue time", "parts of end-to-end", "time per output token", "failed", "speculative")
+OLD_TRTLLM = ("token gap", "output", "throughput", "prompt tokens", "prefill", "decode", "prefix-cache", "speculative")
+NOT_IN_THE_PAGE = {
+    "llama.cpp": (),
+    "SGLang 1.0.1": (*NO_EVENTS, "preemptions", "average queue time"),
+    "SGLang 0.4.10": (*OLD, "prompt length", "output length"),
+    "vLLM 0.4.2": (*OLD, "prefill", "decode", "tokens per iteration", "max_tokens", "preemptions"),
+    "TGI": ("failed", "abandoned"),
+    "TensorRT-LLM": OLD_TRTLLM,
+    "TensorRT-LLM without gauges": (*OLD_TRTLLM, "running", "waiting", "batch size", "kv-cache", "imbalance"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -45,5 +58,7 @@ def test_an_engine_fills_its_panels(prometheus, name):
         prometheus.record(plan, times[0], end)
     for which in sets:
         found = survey(plan, which, prometheus, times[0], end)
-        assert found.unfilled == [], which
+        empty = found.empty_of_the_engine
+        assert {title for title in empty if not any(words in title.lower() for words in NOT_IN_THE_PAGE[name])} == set()
+        assert all(any(words in title.lower() for title in empty) for words in NOT_IN_THE_PAGE[name])
         assert len(found.filled) >= fewest, which

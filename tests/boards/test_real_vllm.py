@@ -40,10 +40,11 @@ def value_in(page, name):
 @pytest.mark.parametrize("which", SETS)
 def test_every_panel_that_this_server_can_fill_has_data(prometheus, which):
     found = survey(PLAN, which, prometheus, ZERO, END)
-    assert found.unfilled == []
     assert len(found.filled) >= 50
-    of_the_engine = [title for title in found.unavailable if not re.search("^gpus|^monitoring|version|alerts", title)]
-    assert of_the_engine == ["scheduler: Speculative decoding: acceptance", "replicas: KV-transfer failures"]
+    assert found.empty_of_the_engine == {
+        "scheduler: Speculative decoding: acceptance",
+        "replicas: KV-transfer failures",
+    }
     assert prometheus.warnings == []
 
 

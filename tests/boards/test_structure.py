@@ -106,7 +106,7 @@ def test_recorded_boards_read_only_series_that_a_rule_records():
 def test_queries_stay_short_however_large_the_fleet():
     targets = {f"t{n}": {"engine": "vllm", "urls": [f"host-{n}-{m}:1" for m in range(10)]} for n in range(40)}
     plan = plan_of({"targets": targets})
-    for render, longest in ((grafana.recorded, 900), (grafana.portable, 2500)):
+    for render, longest in ((grafana.recorded, 900), (grafana.portable, 2000)):
         assert max(len(query) for dashboard in render(plan).values() for query in queries_of(dashboard)) < longest
 
 

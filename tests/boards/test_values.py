@@ -162,8 +162,8 @@ def test_imbalance_outliers_and_versions(board):
     replicas = board("replicas", model=ODD, cluster="east")
     imbalance = replicas.last("Imbalance: busiest replica over the mean")
     assert (imbalance[f"{EAST} requests running"], imbalance[f"{EAST} generated tokens"]) == approx((6 / 4, 1200 / 750))
-    assert replicas.last("Outlier: slowest replica over the median") == approx(
-        {f"{EAST} inter-token latency": 1.2 / 0.8}
+    assert replicas.last("Token gap: slowest and median replica") == approx(
+        {f"{EAST} slowest": 1.2, f"{EAST} median": 0.8}
     )
     assert replicas.last("Replicas by version") == {f"{EAST} 0.32.0": 1, f"{EAST} 0.9.2": 1}
     assert replicas.last("Mean token gap by version") == approx({f"{EAST} 0.32.0": 0.4, f"{EAST} 0.9.2": 1.2})

@@ -51,7 +51,7 @@ def drill(tmp_path_factory):
     with running_up(tmp_path_factory.mktemp("hang"), spec) as up, timely_traffic(up) as outcomes:
         began = time.time()
         up.wait_until(lambda: outcomes.count("answered") >= 8, 120, "answers")
-        seen.before = surveys(up, began, patience=90, excused=SLOW_TO_FILL)
+        seen.before = surveys(up, began, patience=90, excused={*EXPECTED_EMPTY, *SLOW_TO_FILL})
         seen.summary, seen.notified_before = read_summary(up.prometheus, up.plan), up.notified()
 
         def is_paged():
@@ -68,7 +68,7 @@ def drill(tmp_path_factory):
         seen.thawed_at, answered = time.time(), outcomes.count("answered")
         seen.resolution = up.wait_until(lambda: up.inbox.of("page", "resolved"), 150, "the page to resolve")[0]
         time.sleep(AFTERMATH_SECONDS)
-        seen.after = surveys(up, began, patience=30)
+        seen.after = surveys(up, began, patience=30, excused=EXPECTED_EMPTY)
         seen.answered_since = outcomes.count("answered") - answered
         seen.brewing = [series.labels for series in up.prometheus.query('ALERTS{severity="page"}')]
         seen.notified, seen.heartbeats = up.notified(), up.inbox.of("watchdog")
@@ -80,10 +80,9 @@ def drill(tmp_path_factory):
 
 @pytest.mark.parametrize("which", ["portable", "recorded"])
 def test_every_panel_that_vllm_can_fill_has_data(drill, which):
-    assert set(drill.before[which].unfilled) <= SLOW_TO_FILL
+    assert set(drill.before[which].empty) <= {*EXPECTED_EMPTY, *SLOW_TO_FILL}
     assert len(drill.before[which].filled) >= 25
-    assert drill.after[which].unfilled == []
-    assert set(drill.after[which].unavailable) == set(EXPECTED_EMPTY)
+    assert set(drill.after[which].empty) == set(EXPECTED_EMPTY)
 
 
 def test_a_healthy_server_is_summarised_and_notifies_nobody(drill):

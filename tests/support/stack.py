@@ -37,7 +37,6 @@ EMPTY_WITHOUT_A_GPU = {
         "Uncorrectable memory errors",
     )
 }
-SCRAPED_ORIGINS = ("engine", "probe", "alerts", "prometheus", "alertmanager")
 
 
 def write_spec(folder, spec):
@@ -140,14 +139,14 @@ def running_up(folder, spec, *args, major=3, env=None, wait=True, nohup=False):
                 process.kill()
 
 
-def surveys(up, since, patience, excused=frozenset()):
-    """Both sets of boards, once all but the `excused` panels that can fill have, or else after `patience` seconds."""
+def surveys(up, since, patience, excused):
+    """Both sets of boards, once all but the `excused` panels have data, or else after `patience` seconds."""
     deadline = time.time() + patience
     while True:
         now = time.time()
-        found = {which: survey(up.plan, which, up.prometheus, since, now, SCRAPED_ORIGINS) for which in SETS}
-        if now > deadline or all(set(each.unfilled) <= excused for each in found.values()):
+        found = {which: survey(up.plan, which, up.prometheus, since, now) for which in SETS}
+        if now > deadline or all(set(each.empty) <= set(excused) for each in found.values()):
             for which, each in found.items():
-                print(f"{which}: {len(each.filled)} panels have data; empty: {each.unfilled + each.unavailable}")
+                print(f"{which}: {len(each.filled)} panels have data; empty: {each.empty}")
             return found
         time.sleep(5)

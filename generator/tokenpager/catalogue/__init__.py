@@ -1,6 +1,6 @@
 """What each exporter publishes: signals.yaml has the meanings, and every other file one exporter's sources."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
@@ -108,7 +108,7 @@ def _signal(name: str, entry: SignalEntry, custom: bool = False) -> Signal:
     )
 
 
-def _sources(entries: Iterable[SourceEntry], exporter: Engine) -> tuple[Source, ...]:
+def _sources(entries: Sequence[SourceEntry], exporter: Engine) -> tuple[Source, ...]:
     def source(entry: SourceEntry) -> Source:
         converted: dict[str, Any] = {
             "matchers": dict(sorted(entry.matchers.items())),
@@ -117,6 +117,7 @@ def _sources(entries: Iterable[SourceEntry], exporter: Engine) -> tuple[Source, 
             "layouts": tuple(map(tuple, entry.buckets)),
             "repeats": tuple(entry.repeats),
             "has_model": exporter.has_model if entry.has_model is None else entry.has_model,
+            "additive": any(other.additive for other in entries),
             "outer_prefixes": tuple(exporter.outer_prefixes),
         }
         return Source(**{key: value for key, value in entry if key != "buckets"} | converted)

@@ -42,6 +42,7 @@ class SourceEntry(Section):
     metric: MetricName = Field(description="As scraped; for a histogram, without _bucket.")
     matchers: dict[LabelName, Regex] = Field({}, description="Read only the series whose labels match.")
     counted: dict[LabelName, Regex] = Field({}, description="Count only these series; 0 while only others exist.")
+    additive: bool = Field(False, description="The signal is the sum of its sources, which count different events.")
     scale: Number = Field(Decimal(1), gt=0, description="Multiplies values into the signal's unit.")
     valid: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = Field(
         None, description='The lowest and highest real value, before scale. Others mean "not available".'

@@ -58,6 +58,7 @@ def _copies(scope: Scope) -> Iterator[RecordingRule]:
     """Each signal's series under one name. Every later rule reads these, and no scraped metric."""
     for signal in scope.plan.catalogue.signals.values():
         for suffix in signal.suffixes:
-            for part, series in enumerate(scope.reader.parts(signal.name, suffix), 1):
-                labels = {names.PART: str(part)} if signal.additive else {}
+            parts = scope.reader.parts(signal.name, suffix)
+            for part, series in enumerate(parts, 1):
+                labels = {names.PART: str(part)} if signal.additive or len(parts) > 1 else {}
                 yield scope.record(names.copy(signal.stem(suffix)), series, **labels)

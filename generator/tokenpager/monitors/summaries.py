@@ -28,11 +28,10 @@ def _values(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     kept = tuple(filter(None, [signal.breakdown]))
     for stem in (signal.stem(suffix) for suffix in signal.suffixes if suffix != "_bucket"):
         copy = select(names.copy(stem))
-        operator = signal.combine if signal.type == "gauge" else "sum"
         values = copy if signal.type == "gauge" else call("rate", copy.over(plan.timing.rate_window))
-        yield RecordingRule(names.per_replica(stem), by(operator, (*plan.labels.of_replica, *kept), values))
+        yield RecordingRule(names.per_replica(stem), by(signal.operator, (*plan.labels.of_replica, *kept), values))
         yield RecordingRule(
-            names.per_model(stem), by(operator, (*plan.labels.of_model, *kept), select(names.per_replica(stem)))
+            names.per_model(stem), by(signal.operator, (*plan.labels.of_model, *kept), select(names.per_replica(stem)))
         )
 
 

@@ -1,7 +1,7 @@
 """The rules of `resolve` as PromQL on scraped series."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import reduce
 from itertools import groupby
 
@@ -51,15 +51,8 @@ class Reader:
         """As few selectors as read all of these sources, each with its suffix."""
         alike: dict[tuple[Matcher, ...], list[tuple[Source, str]]] = {}
         for source, suffix in sources:
-            alike.setdefault(_but_name(self.selector(source, suffix)), []).append((source, suffix))
-        return [
-            select_any(
-                list(dict.fromkeys(name for source, suffix in listed for name in source.spellings(suffix))),
-                *matchers,
-                pattern="|".join(dict.fromkeys(source.pattern(suffix) for source, suffix in listed)),
-            )
-            for matchers, listed in alike.items()
-        ]
+            alike.setdefault(self.selector(source, suffix).without("__name__").matchers, []).append((source, suffix))
+        return [resolve.any_name(listed, *matchers) for matchers, listed in alike.items()]
 
     def present(self, within: str = "", fewest: int = 1) -> Expr:
         """Series of each replica that exports its metrics, now or `within` a time. Their values mean nothing."""
@@ -78,24 +71,34 @@ class Reader:
             return None
         (series, *_) = self.any_source(resolve.presence(self.engine, self.signals, 1))
         label = resolve.own_model_label(self.engine, self.model_label)
-        kept = (matcher for matcher in series.matchers if matcher.label != label)
-        return replace(series, matchers=(*kept, present(self.engine.router_label), equals(label, "")))
+        return series.without(label).where(present(self.engine.router_label), equals(label, ""))
 
-    def parts(self, name: str, suffix: str = "", function: str = "", window: str = "") -> list[Expr]:
+    def parts(
+        self, name: str, suffix: str = "", function: str = "", window: str = "", where: Sequence[Matcher] = ()
+    ) -> list[Expr]:
         """The signal's series, or a range function of them: one vector, or one for each source if it is additive."""
         signal, sources = self.signals[name], self.engine.sources.get(name, ())
+        if signal.additive or any(source.additive for source in sources):
+            return [self._part(signal, [source], suffix, function, window, where) for source in sources]
         # Aliases that are treated alike share one wrapper, which keeps the query short.
-        runs = [[s] for s in sources] if signal.additive else [list(run) for _, run in groupby(sources, _treatment)]
-        parts = [self._part(signal, run, suffix, function, window) for run in runs]
-        return parts if signal.additive or not parts else [_first_found(self.replica, parts)]
+        parts = [
+            self._part(signal, list(run), suffix, function, window, where) for _, run in groupby(sources, _treatment)
+        ]
+        return [_first_found(self.replica, parts)] if parts else []
 
-    def series(self, name: str, suffix: str = "", function: str = "", window: str = "") -> Expr:
+    def series(
+        self, name: str, suffix: str = "", function: str = "", window: str = "", where: Sequence[Matcher] = ()
+    ) -> Expr:
         """`parts` as one vector, to be aggregated. Empty if the exporter lacks the signal."""
-        first, *rest = self.parts(name, suffix, function, window) or [call("vector", 0).above(0)]
+        parts = self.parts(name, suffix, function, window, where)
         # `or` would drop a series whose labels another source has too.
-        return any_of([first, *(set_label(part, "part", str(n)) for n, part in enumerate(rest, 2))])
+        return any_of(set_label(part, "part", str(n)) if n > 1 else part for n, part in enumerate(parts, 1))
 
-    def gpus(self, name: str, labels: Labels, function: str = "", window: str = "") -> Expr:
+    def scraped(self, name: str, suffix: str = "") -> list[Selector]:
+        """All of the signal's sources as they are, for questions about labels, or about whether a value fell."""
+        return self.any_source((source, suffix) for source in self.engine.sources.get(name, ()))
+
+    def gpus(self, name: str, function: str = "", *, labels: Labels, window: str = "") -> Expr:
         """By `labels`, which may be any of `names.GPU_LABELS`. A GPU that pods share is listed once for each."""
         values = self.gpu_renamed(self.series(name, "", function, window), labels)
         return by("max", (*labels, *filter(None, [self.signals[name].breakdown])), values)
@@ -110,12 +113,20 @@ class Reader:
         one_model = by("topk", self.host, 1, self.exporting or by("group", self.replica, self.present()))
         return (values * one_model).on(*self.host).group_left(self.model_label)
 
-    def _part(self, signal: Signal, aliases: Sequence[Source], suffix: str, function: str, window: str) -> Expr:
+    def _part(
+        self,
+        signal: Signal,
+        aliases: Sequence[Source],
+        suffix: str,
+        function: str,
+        window: str,
+        where: Sequence[Matcher],
+    ) -> Expr:
         source = aliases[0]
         replica = self.replica if source.has_model else self.host
         counted = resolve.regex_matchers(source.counted)
         own = (resolve.own_model_label(self.engine, label) if label == self.model_label else label for label in replica)
-        found = [self._values(alias, suffix, function, window, counted) for alias in aliases]
+        found = [self._values(alias, suffix, function, window, (*where, *counted)) for alias in aliases]
         values = _first_found(tuple(own), found)
         if signal.breakdown and source.breakdown:
             values = copy_label(values, source.breakdown, signal.breakdown)
@@ -135,8 +146,8 @@ class Reader:
             values = (values if function else by("sum", kept, values)).or_(zero)
         return self._of_replicas(source, values if source.scale == 1 else values * source.scale)
 
-    def _values(self, source: Source, suffix: str, function: str, window: str, counted: Sequence[Matcher]) -> Expr:
-        series = self.selector(source, suffix).where(*counted)
+    def _values(self, source: Source, suffix: str, function: str, window: str, where: Sequence[Matcher]) -> Expr:
+        series = self.selector(source, suffix).where(*where)
         valid = series.at_least(source.valid[0]).at_most(source.valid[1]) if source.valid else series
         if not function:
             return valid
@@ -145,7 +156,7 @@ class Reader:
 
     def _spelled_apart(self, source: Source, suffix: str, series: Selector) -> Iterator[Selector]:
         """Range functions drop the name, and fail on two series that differ in nothing else."""
-        matchers = _but_name(series)
+        matchers = series.without("__name__").matchers
         # Routers export gauges only.
         if self.engine.prefix and source.metric.startswith(self.engine.prefix):
             matchers = tuple(matcher for matcher in matchers if matcher != present(self.model_label))
@@ -179,7 +190,3 @@ def _treatment(source: Source) -> object:
 def _first_found(labels: Labels, aliases: Sequence[Expr]) -> Expr:
     """On each replica, the first alias that it exports: some releases export the old and the new name at once."""
     return reduce(lambda found, alias: found.or_(alias).on(*labels), aliases)
-
-
-def _but_name(series: Selector) -> tuple[Matcher, ...]:
-    return tuple(matcher for matcher in series.matchers if matcher.label != "__name__")

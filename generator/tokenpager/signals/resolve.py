@@ -38,6 +38,13 @@ def selector(engine: Engine, source: Source, suffix: str, filters: Iterable[Matc
     return select_any(source.spellings(suffix), *matchers, pattern=source.pattern(suffix))
 
 
+def any_name(sources: Sequence[tuple[Source, str]], *matchers: Matcher) -> Selector:
+    """Every spelling of several sources, each given with its suffix."""
+    spellings = dict.fromkeys(name for source, suffix in sources for name in source.spellings(suffix))
+    pattern = "|".join(dict.fromkeys(source.pattern(suffix) for source, suffix in sources))
+    return select_any(list(spellings), *matchers, pattern=pattern)
+
+
 def own_model_label(engine: Engine, model_label: str) -> str:
     return model_label if engine.kind == "gpu" else engine.labels.get("model", model_label)
 
@@ -97,8 +104,9 @@ def combine(signal: Signal, found: Iterable[tuple[Source, Iterable[Series]]]) ->
     `found` has, for each of the signal's sources in order, the series that `selector` gives, without the samples that
     fail `is_valid`. A counter's series may be given as its rates or increases. Give the buckets of one edge only.
     """
-    sources = []
+    sources, additive = [], signal.additive
     for source, listed in found:
+        additive |= source.additive
         repeated = defaultdict(list)
         for labels, values in listed:
             identity = frozenset(item for item in labels.items() if item[0] not in ("__name__", "le", *source.repeats))
@@ -109,7 +117,7 @@ def combine(signal: Signal, found: Iterable[tuple[Source, Iterable[Series]]]) ->
             sources.append(_each_step([_each_step(ranks, max) for ranks in repeated.values()], _COMBINE[operator]))
     if not sources:
         return None
-    return _each_step(sources, _COMBINE[signal.operator] if signal.additive else lambda values: values[0])
+    return _each_step(sources, _COMBINE[signal.operator] if additive else lambda values: values[0])
 
 
 def _each_step(series: Sequence[Values], how: Callable[[list[float]], float]) -> list[float | None]:

@@ -10,9 +10,9 @@ from tokenpager.clients.prometheus import Denied, Prometheus, Series, TooMuch
 from tokenpager.errors import TimedOut, Unreachable, UserError
 from tokenpager.live.history.period import Window, rfc3339
 from tokenpager.model import Target
-from tokenpager.monitors.sources import raw
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Selector, any_of, call, select
+from tokenpager.signals import resolve
 from tokenpager.units import duration
 
 Progress = Callable[[str, float], None]  # what is being done, and the share of it that is finished
@@ -59,9 +59,8 @@ def _retried(prometheus: Prometheus, expr: Expr | str, start: float, end: float,
 def signs_of_life(plan: Plan, target: Target) -> Iterator[Selector]:
     """What Prometheus stores whenever it scrapes the target."""
     yield select("up", *target.matchers)
-    for signal in ("running", "prompt_tokens"):
-        for source in target.engine.sources.get(signal, ()):
-            yield raw(source, "", target.matchers, plan.labels.model)
+    for source, suffix in resolve.presence(target.engine, plan.catalogue.signals):
+        yield resolve.selector(target.engine, source, suffix, target.matchers, plan.labels.model)
 
 
 def first_sample(prometheus: Prometheus, plan: Plan, target: Target, window: Window) -> float | None:

@@ -9,8 +9,8 @@ from urllib.parse import parse_qs, urlsplit
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError
 from tokenpager.live.probe.target import ProbeTarget, Replica
-from tokenpager.monitors.sources import raw
-from tokenpager.promql import Expr, any_of, by, equals, present, select, select_any
+from tokenpager.promql import Expr, by, present, select
+from tokenpager.signals.query import Reader
 from tokenpager.units import server_url
 
 # The list of scrape targets can be tens of megabytes, so it is read only for new replicas, and this often.
@@ -49,13 +49,11 @@ class Discovery:
     def _queries(self) -> Iterator[Expr]:
         """Replicas that export the engine's metrics, then those whose metrics are off or broken."""
         target, labels = self._probed.target, self._probed.plan.labels
-        scope, engine = (*target.matchers, present(labels.replica)), target.engine
-        sources = [source for signal in ("running", "prompt_tokens") for source in engine.sources.get(signal, ())]
-        yield any_of(raw(source, "", scope, labels.model) for source in sources)
+        scope = (*target.matchers, present(labels.replica))
+        reader = Reader(target.engine, self._probed.plan.catalogue.signals, labels.model, tuple(self._identity), scope)
+        yield reader.present(fewest=2)
         scraped: Expr = select("up", *scope)
-        if engine.router_label:
-            marks = (*scope, present(engine.router_label), equals(labels.model, ""))
-            routers = select_any(sources[0].spellings(), *marks, pattern=sources[0].pattern())
+        if routers := reader.routers():
             scraped = scraped.unless(routers).on(*self._identity)
         yield scraped
 

@@ -50,7 +50,7 @@ def recording_rules(plan: Plan) -> Iterator[RecordingRule]:
     for exporter in plan.catalogue.gpu_exporters.values():
         reader = gpu_reader(exporter, signals, groups, plan.gpu_matchers)
         for signal in (signal for signal in signals.values() if signal.name in exporter.sources):
-            yield RecordingRule(names.copy(signal.stem()), reader.gpus(signal.name, identity(plan)))
+            yield RecordingRule(names.copy(signal.stem()), reader.gpus(signal.name, labels=identity(plan)))
     for name, target in sorted(plan.spec.targets.items()):
         if target.gpus:
             theirs = (*plan.gpu_matchers, *matchers_of(target.gpus))

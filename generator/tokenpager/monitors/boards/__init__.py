@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tokenpager import names
 from tokenpager.model import Engine
 from tokenpager.monitors.boards import gpus, monitoring, overview, replicas, requests, scheduler
-from tokenpager.monitors.boards.causes import explained
+from tokenpager.monitors.boards.causes import explained, why_left_out
 from tokenpager.monitors.boards.common import OUR_FAULTS
 from tokenpager.monitors.boards.model import Annotation, Board, Panel, Query, Row, Variable
 from tokenpager.monitors.boards.portable import Portable
@@ -68,33 +68,38 @@ def engine_boards(plan: Plan, engine: Engine) -> tuple[Board, ...]:
 def _boards(views: Sequence[View], variables: tuple[Variable, ...], step: int, basis: str) -> tuple[Board, ...]:
     boards = []
     for definition in _DEFINITIONS:
-        rows = _merged(views[0].plan, [definition.rows(view) for view in views])
+        rows, left_out = _merged(views, definition)
         boards.append(
             Board(
                 definition.uid,
                 f"LLM inference: {definition.title}",
-                f"{definition.purpose} {basis}",
+                f"{definition.purpose} {basis}{why_left_out(views[0].plan, left_out)}",
                 rows,
                 _variables(rows, variables),
                 _annotations(views),
                 step,
+                left_out,
             )
         )
     return tuple(boards)
 
 
-def _merged(plan: Plan, versions: Sequence[Sequence[Row]]) -> tuple[Row, ...]:
-    """Each engine's queries in one panel. What no engine can fill is left out."""
-    rows = []
-    for alike in zip(*versions, strict=True):
+def _merged(views: Sequence[View], definition: _Definition) -> tuple[tuple[Row, ...], dict[str, tuple[str, ...]]]:
+    """Each engine's queries in one panel, and for each panel that none can fill, the signals that it lacks."""
+    rows, left_out = [], {}
+    for alike in zip(*(definition.rows(view) for view in views), strict=True):
         by_title: dict[tuple[str, str], list[Panel]] = {}
-        for panel in (panel for row in alike for panel in row.panels):
-            by_title.setdefault((panel.kind, panel.title), []).append(panel)
+        for view, row in zip(views, alike, strict=True):
+            for panel in row.panels:
+                possible = tuple(query for query in panel.queries if view.has(*query.signals))
+                by_title.setdefault((panel.kind, panel.title), []).append(replace(panel, queries=possible))
+                if panel.queries and not possible:
+                    left_out[panel.title] = tuple(name for name in panel.queries[0].signals if not view.has(name))
         filled = (_joined(panels) for panels in by_title.values() if any(panel.queries for panel in panels))
-        panels = tuple(explained(plan, panel) for panel in filled)
-        if panels:
+        if panels := tuple(explained(views[0].plan, panel) for panel in filled):
             rows.append(Row(alike[0].title, panels))
-    return tuple(rows)
+    shown = {panel.title for row in rows for panel in row.panels}
+    return tuple(rows), {title: signals for title, signals in left_out.items() if title not in shown}
 
 
 def _joined(versions: Sequence[Panel]) -> Panel:

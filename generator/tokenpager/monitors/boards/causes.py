@@ -1,5 +1,6 @@
 """Why a panel may be empty, from what the catalogue says of its signals."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from tokenpager.model import Engine, Source
@@ -21,6 +22,14 @@ def explained(plan: Plan, panel: Panel) -> Panel:
         no_data=_causes(plan, signals, needs_requests),
         no_data_briefly=briefly if panel.kind == "tile" and panel.width <= NARROW else "",
     )
+
+
+def why_left_out(plan: Plan, panels: Mapping[str, tuple[str, ...]]) -> str:
+    titles: dict[str, list[str]] = {}
+    for title, signals in panels.items():
+        reasons = (engine.why_lacking(name) for engine in plan.engines for name in signals[:1])
+        titles.setdefault("; ".join(dict.fromkeys(reasons)), []).append(f'"{title}"')
+    return "".join(f" Left out, as {reason}: {', '.join(listed)}." for reason, listed in titles.items() if reason)
 
 
 def _causes(plan: Plan, signals: list[str], needs_requests: bool) -> str:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from tokenpager.monitors.boards.common import chart, row
 from tokenpager.monitors.boards.model import Panel, Query, Row
-from tokenpager.monitors.boards.view import GPU_PRICE, Queries, Usage, View, legend, ratio, total_over_range
+from tokenpager.monitors.boards.view import GPU_PRICE, GpuQuery, Queries, Usage, View, legend, ratio, total_over_range
 from tokenpager.promql import Constant, Expr, call
 from tokenpager.units import number
 
-NO_EXPORTER = "No GPU metrics: the DCGM exporter is not running or not scraped"
+NO_EXPORTER = "No GPU metrics: no GPU exporter is running, or it is not scraped"
 NO_COUNTER = "No such GPU metric: start the DCGM exporter with tokenpager's counters file"
 
 
@@ -61,21 +61,24 @@ def _cost(view: View) -> tuple[Panel, ...]:
             f"{basis}, and GPU board power without the host or cooling. When it is low, batches are small: run fewer "
             "replicas, or try a lower power limit.",
             each(lambda u: ratio(u.tokens, u.watts)),
-            "Needs GPU metrics from the DCGM exporter, and the engine's token count",
+            "Needs GPU metrics from a GPU exporter, and the engine's token count",
             width=12,
         ),
     )
     return tuple(replace(panel, origin="gpus") for panel in panels)
 
 
-def _per_gpu(view: View, title: str, unit: str, description: str, lines: dict[str, Expr], no_data: str = "") -> Panel:
-    gpu = legend((*view.groups, "Hostname", "gpu"))
-    queries = tuple(Query(expr, f"{gpu} {name}".strip()) for name, expr in lines.items())
+def _per_gpu(
+    view: View, title: str, unit: str, description: str, lines: Callable[[GpuQuery], dict[str, Expr]], no_data: str = ""
+) -> Panel:
+    labels = legend((*view.groups, "Hostname", "gpu"))
+    every = (line for gpu in view.gpu_queries() for line in lines(gpu).items())
+    # The query of an exporter that lacks the signal reads no metric.
+    queries = tuple(Query(expr, f"{labels} {name}".strip()) for name, expr in every if expr.metrics())
     return replace(chart(title, unit, description, queries, width=12), origin="gpus", no_data=no_data or NO_EXPORTER)
 
 
 def _load(view: View) -> tuple[Panel, ...]:
-    used, free = view.gpu("gpu_memory_used"), view.gpu("gpu_memory_free")
     return (
         _per_gpu(
             view,
@@ -83,7 +86,7 @@ def _load(view: View) -> tuple[Panel, ...]:
             "ratio",
             "The share of time in which a kernel ran; one request can fill it. When it is low while requests wait, "
             "the CPU or another rank is holding the GPU back: check those.",
-            {"": view.gpu("gpu_utilisation")},
+            lambda gpu: {"": gpu("gpu_utilisation")},
         ),
         _per_gpu(
             view,
@@ -91,7 +94,7 @@ def _load(view: View) -> tuple[Panel, ...]:
             "ratio",
             "Engines reserve most of it at start, so high is normal and KV-cache use is the pressure to watch. When "
             "it drops, the engine has died; when it creeps up, look for another process.",
-            {"": ratio(used, used + free)},
+            lambda gpu: {"": ratio(gpu("gpu_memory_used"), gpu("gpu_memory_used") + gpu("gpu_memory_free"))},
         ),
         _per_gpu(
             view,
@@ -99,20 +102,19 @@ def _load(view: View) -> tuple[Panel, ...]:
             "watts",
             "When it is flat at the board's limit, check throttling. When it is low at full utilisation, the engine "
             "may be stuck waiting for another rank.",
-            {"": view.gpu("gpu_power")},
+            lambda gpu: {"": gpu("gpu_power")},
         ),
         _per_gpu(
             view,
             "GPU clock",
             "hertz",
             "Of the streaming multiprocessors. When it falls under load, check throttling and temperature.",
-            {"": view.gpu("gpu_clock")},
+            lambda gpu: {"": gpu("gpu_clock")},
         ),
     )
 
 
 def _faults(view: View) -> tuple[Panel, ...]:
-    xids = view.gpu("gpu_xid_errors")
     return (
         _per_gpu(
             view,
@@ -120,7 +122,7 @@ def _faults(view: View) -> tuple[Panel, ...]:
             "ratio",
             "The share of time at reduced clocks. When heat is the cause, check cooling; when power is, check the "
             "limit with nvidia-smi -q -d POWER.",
-            {"power": view.gpu("gpu_power_throttled", "rate"), "heat": view.gpu("gpu_thermal_throttled", "rate")},
+            lambda gpu: {"power": gpu("gpu_power_throttled", "rate"), "heat": gpu("gpu_thermal_throttled", "rate")},
             NO_COUNTER,
         ),
         _per_gpu(
@@ -128,7 +130,7 @@ def _faults(view: View) -> tuple[Panel, ...]:
             "GPU temperature",
             "celsius",
             "When one GPU runs hotter than its neighbours at the same load, check its airflow.",
-            {"": view.gpu("gpu_temperature")},
+            lambda gpu: {"": gpu("gpu_temperature")},
         ),
         _per_gpu(
             view,
@@ -136,10 +138,10 @@ def _faults(view: View) -> tuple[Panel, ...]:
             "count",
             "Driver-reported faults within the exporter's window, by code; without our counters file, 1 while the "
             "last code has just changed. When one appears, follow the GpuHardwareFault or GpuApplicationFault runbook.",
-            {
-                "XID {{xid}}": xids.or_(call("sgn", view.gpu("gpu_last_xid", "stddev_over_time"))).on(
-                    "UUID", "instance", "gpu"
-                )
+            lambda gpu: {
+                "XID {{xid}}": gpu("gpu_xid_errors")
+                .or_(call("sgn", gpu("gpu_last_xid", "stddev_over_time")))
+                .on("UUID", "instance", "gpu")
             },
         ),
         _per_gpu(
@@ -148,6 +150,6 @@ def _faults(view: View) -> tuple[Panel, ...]:
             "count",
             "Double-bit ECC errors since the driver loaded, and 1 for a failed row remapping. When either is above "
             "zero, drain the GPU and reset or replace it.",
-            {"ECC": view.gpu("gpu_uncorrectable_errors"), "remapping": view.gpu("gpu_remap_failure")},
+            lambda gpu: {"ECC": gpu("gpu_uncorrectable_errors"), "remapping": gpu("gpu_remap_failure")},
         ),
     )

@@ -1,17 +1,17 @@
 """The portable set's warning that its replicas differ, which makes sums of their buckets wrong."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 
-from tokenpager.model import Signal
 from tokenpager.monitors.boards.model import Panel, Query
-from tokenpager.monitors.boards.raw import Reader
 from tokenpager.monitors.boards.view import TIME_RANGE, Labels, total_over_range
 from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, copy_label
+from tokenpager.signals import resolve
+from tokenpager.signals.query import Reader
 
 
-def tile(reader: Reader, signals: Mapping[str, Signal], model: Labels) -> Panel:
-    differences = [_names_differ(reader, signals, model), *_edges_differ(reader, signals, model)]
-    verdict = any_of([*(call("group", difference) for difference in differences), call("group", reader.alive) * 0])
+def tile(reader: Reader, model: Labels) -> Panel:
+    differences = [_names_differ(reader, model), *_edges_differ(reader, model)]
+    verdict = any_of([*(call("group", difference) for difference in differences), call("group", reader.present()) * 0])
     return Panel(
         "tile",
         "Versions and buckets",
@@ -19,40 +19,44 @@ def tile(reader: Reader, signals: Mapping[str, Signal], model: Labels) -> Panel:
         "Mixed: a model's replicas differ in metric names or bucket edges, or have differed in this time range. "
         "Quantiles and heatmaps on these boards can then be far off, while means and rates hold. Select replicas of "
         "one version and a range after the upgrade, or use the recorded boards, which stay exact.",
-        (Query(verdict, reader.engine.title),),
+        (Query(verdict, reader.engine.name),),
         width=4,
         points=60,
         states={0: ("Uniform", "neutral"), 1: ("Mixed", "warning")},
     )
 
 
-def _names_differ(reader: Reader, signals: Mapping[str, Signal], model: Labels) -> Expr:
+def _names_differ(reader: Reader, model: Labels) -> Expr:
     """Some replica lacks a name that another has, or had, among those that every release exports from its start."""
     sources = [
-        (source, signals[name].suffixes[-1])
+        (source, reader.signals[name].suffixes[-1])
         for name, aliases in reader.engine.sources.items()
-        if name == "running" or (len(aliases) > 1 and not signals[name].additive)
+        if name == "running" or (len(aliases) > 1 and not reader.signals[name].additive)
         for source in aliases
         if not source.needs and not source.lazy and source.has_model == reader.engine.has_model
     ]
-    series = reader.any_alias(sources) if sources else reader.alive
-    seen = by("count", model, by("group", (*model, "__name__"), call("last_over_time", series.over(TIME_RANGE))))
-    own = by("count", reader.replica, by("group", (*reader.replica, "__name__"), series))
+    series = reader.any_source(sources)
+    earlier = any_of(call("last_over_time", selector.over(TIME_RANGE)) for selector in series)
+    seen = by("count", model, by("group", (*model, "__name__"), earlier))
+    own = by("count", reader.replica, by("group", (*reader.replica, "__name__"), any_of(series)))
     return seen.above(by("min", model, own))
 
 
-def _edges_differ(reader: Reader, signals: Mapping[str, Signal], model: Labels) -> list[Expr]:
+def _edges_differ(reader: Reader, model: Labels) -> list[Expr]:
     """With one layout, every edge of a histogram has as many samples as every other."""
     histograms = [
         source
         for name, aliases in reader.engine.sources.items()
         for source in aliases
-        if signals[name].type == "histogram" and source.metric.startswith(reader.engine.prefix)
+        if reader.signals[name].type == "histogram" and source.metric.startswith(reader.engine.prefix)
     ]
     if not histograms:
         return []
-    pattern = f"(ray_)?{reader.engine.prefix.replace(':', '[:_]')}.+_bucket"
-    spellings = tuple(name for source in histograms for name in source.spellings("_bucket"))
-    buckets = Selector("", (Matcher("__name__", "=~", pattern), *reader.filters), aliases=spellings)
+    buckets = resolve.any_name([(source, "_bucket") for source in histograms], *reader.filters)
+    if reader.engine.prefix:
+        pattern = replace(next(iter(histograms)), metric=f"{reader.engine.prefix}.+").pattern("_bucket")
+        buckets = Selector(
+            "", (Matcher("__name__", "=~", pattern), *reader.filters), aliases=tuple(sorted(buckets.metrics()))
+        )
     per_edge = by("count", (*model, "metric", "le"), copy_label(buckets, "__name__", "metric"))
     return [by("stddev", (*model, "metric"), total_over_range(per_edge)).above(0)]

@@ -16,7 +16,7 @@ Origin = Literal["engine", "gpus", "probe", "canary", "alerts", "prometheus", "a
 class Query:
     expr: Expr
     legend: str  # with {{label}} places; in a table, the heading of the value column, which is hidden when empty
-    signals: tuple[str, ...] = ()  # it has data only where all of these are exported
+    signals: tuple[str, ...] = ()  # it needs all of these, and is left out where one is lacking
     unit: str = ""  # of a table's column, when not the panel's
 
 
@@ -73,6 +73,7 @@ class Board:
     variables: tuple[Variable, ...]
     annotations: tuple[Annotation, ...]
     step: int  # the finest resolution worth asking for, in seconds
+    left_out: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # a panel's title -> the signals it lacks
 
     @property
     def panels(self) -> tuple[Panel, ...]:

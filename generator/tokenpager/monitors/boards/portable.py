@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property, partial
 from typing import Self
 
 from tokenpager import names
-from tokenpager.model import Engine, Slo, Source, Target
+from tokenpager.model import Engine, Slo, Target
 from tokenpager.monitors.alerts import gpus
 from tokenpager.monitors.boards import mixed
 from tokenpager.monitors.boards.model import Panel, Query, Variable
-from tokenpager.monitors.boards.raw import Reader
 from tokenpager.monitors.boards.rules import BURN_WINDOW, RESTART_MEMORY
 from tokenpager.monitors.boards.status import Status
 from tokenpager.monitors.boards.view import (
@@ -20,6 +20,7 @@ from tokenpager.monitors.boards.view import (
     REPLICA,
     STEP,
     TIME_RANGE,
+    GpuQuery,
     Labels,
     Queries,
     Subquery,
@@ -30,7 +31,6 @@ from tokenpager.monitors.boards.view import (
     percentile,
     ratio,
 )
-from tokenpager.monitors.sources import raw, scaled, within_range
 from tokenpager.plan import matchers_of, replica_name
 from tokenpager.promql import (
     Expr,
@@ -40,13 +40,12 @@ from tokenpager.promql import (
     by,
     call,
     equals,
-    label_replace,
     one_of,
     present,
     select,
-    select_any,
 )
 from tokenpager.signals import resolve
+from tokenpager.signals.query import Reader, gpu_reader
 
 _EVERYTHING = equals("le", "+Inf")
 
@@ -62,21 +61,24 @@ class Portable(View):
     @property
     def model(self) -> Labels:
         # Jobs stay apart, whatever they are called: two deployments may serve one model name.
-        named = [self.plan.labels.model] if self.engine.has_model else []
+        named = [self.model_label] if self.engine.has_model else []
         return tuple(dict.fromkeys((*self.groups, "job", *named)))
+
+    @property
+    def model_label(self) -> str:
+        return resolve.own_model_label(self.engine, self.plan.labels.model)
 
     @property
     def budget_period(self) -> str:
         return "over the selected time range, as if that were its period"
 
-    @property
+    @cached_property
     def reader(self) -> Reader:
-        labels = self.plan.labels
-        model = [chosen(labels.model, MODEL)] if self.engine.has_model else []
-        host = tuple(dict.fromkeys((*self.groups, "job", labels.replica)))
-        return Reader(
-            self.engine, labels.model, host, (*self.group_filters, *model, chosen(labels.replica, REPLICA), *self.only)
-        )
+        replica = self.plan.labels.replica
+        model = [chosen(self.model_label, MODEL)] if self.engine.has_model else []
+        host = tuple(dict.fromkeys((*self.groups, "job", replica)))
+        filters = (*self.group_filters, *model, chosen(replica, REPLICA), *self.only)
+        return Reader(self.engine, self.plan.catalogue.signals, self.model_label, host, filters)
 
     def has(self, *signals: str) -> bool:
         return all(signal in self.engine.sources for signal in signals)
@@ -85,7 +87,7 @@ class Portable(View):
         return replace(self, window=self.plan.timing.rate_window)
 
     def caveats(self) -> tuple[Panel, ...]:
-        return (mixed.tile(self.reader, self.plan.catalogue.signals, self.model),)
+        return (mixed.tile(self.reader, self.model),)
 
     def of_ours(self, *, model: bool = False) -> tuple[Matcher, ...]:
         if not model:
@@ -95,19 +97,18 @@ class Portable(View):
 
     def value(self, signal: str, labels: Labels, suffix: str = "") -> Expr:
         known = self.signal(signal)
-        if known.type == "gauge":
-            return self.reader.gauge(known, labels)
-        return self.reader.rate(known, labels, suffix, self.window)
+        function = "" if known.type == "gauge" else "rate"
+        return by(known.operator, labels, self.reader.series(signal, suffix, function, self.window))
 
     def quantile(self, signal: str, quantile: Decimal) -> Queries:
         edges = (*self.model, "le")
         estimate = call("histogram_quantile", quantile, self.value(signal, edges, "_bucket"))
-        series = self.reader.any_alias([(source, "_bucket") for source in self.engine.sources[signal]])
+        # These are matched with the estimate by model, so they need no filter on it.
+        found = [s.without(self.model_label) for s in self.reader.scraped(signal, "_bucket")]
+        series, highest = any_of(found), any_of(s.without(self.plan.labels.replica).where(_EVERYTHING) for s in found)
         # PromQL cannot read `le` as a number, but p100 of a histogram made to lie in one bucket is its edge.
         first = call("histogram_quantile", 1, by("count", edges, series))
-        last = call(
-            "histogram_quantile", 1, by("group", edges, series.where(_EVERYTHING)).or_(by("group", edges, series) * 0)
-        )
+        last = call("histogram_quantile", 1, by("group", edges, highest).or_(by("group", edges, series) * 0))
         cases = {
             "": estimate.above(first).below(last),
             names.AT_MOST: first.at_least(estimate),
@@ -120,18 +121,15 @@ class Portable(View):
         return self.value(signal, (*self.groups, "le"), "_bucket")
 
     def over_range(self, function: str, signal: str) -> Expr:
-        # The last alias is the one that most releases have.
-        source = self.engine.sources[signal][-1]
-        values = by("max", self.reader.host, self.reader.ranged(function, source, "", TIME_RANGE))
-        seen = by("group", self.replica, call("last_over_time", self.reader.alive.over(TIME_RANGE)))
-        return (seen * values).on(*self.reader.host).group_left()
+        reader = replace(self.reader, exporting=by("group", self.replica, self.reader.present(TIME_RANGE)))
+        return by("max", self.replica, reader.series(signal, "", function, TIME_RANGE))
 
     def replicas(self, labels: Labels) -> Expr:
-        up = by("group", self.replica, self.reader.alive)
+        up = by("group", self.replica, self.reader.present())
         return up if labels == self.replica else by("count", labels, up).or_(self._lately() * 0)
 
     def _lately(self) -> Expr:
-        return by("group", self.model, call("last_over_time", self.reader.alive.over("1h")))
+        return by("group", self.model, self.reader.present("1h"))
 
     def abandoned(self) -> Queries:
         if not self.has("accepted", "request_n"):
@@ -143,36 +141,34 @@ class Portable(View):
     def starts(self) -> Expr:
         reader = self.reader
 
-        def now(series: Selector) -> Expr:
-            return by("max", reader.host, series)
+        def now(signal: str = "") -> Expr:
+            return by("max", reader.host, any_of(reader.scraped(signal)) if signal else reader.present())
 
-        def earlier(series: Selector) -> Expr:
+        def earlier(signal: str = "") -> Expr:
             # Joined first, or a name that an upgrade dropped would keep its high count for the whole memory.
-            return call("last_over_time", Subquery(now(series), RESTART_MEMORY, "1m", STEP))
+            return call("last_over_time", Subquery(now(signal), RESTART_MEMORY, "1m", STEP))
 
-        ways: list[Expr] = [now(reader.alive).unless(earlier(reader.alive))]
+        ways: list[Expr] = [now().unless(earlier())]
         if self.has("start_time"):
-            start = reader.now(self.engine.sources["start_time"][0])
-            ways.append(now(start).above(earlier(start) + 1))
+            ways.append(now("start_time").above(earlier("start_time") + 1))
         if self.has("progress"):
-            progress = reader.now(self.engine.sources["progress"][-1])
-            ways.append(now(progress).below(earlier(progress)))
-        return by("group", self.replica, reader.alive).and_(any_of(ways)).on(*reader.host)
+            ways.append(now("progress").below(earlier("progress")))
+        return by("group", self.replica, reader.present()).and_(any_of(ways)).on(*reader.host)
 
     def status(self) -> Queries:
-        reader, alive = self.reader, by("group", self.model, self.reader.alive)
+        alive = by("group", self.model, self.reader.present())
 
         def throughout(signal: str) -> Expr:
-            return reader.ranged("min_over_time", self.engine.sources[signal][0], "", self.window).above(0)
+            return self.reader.series(signal, "", "min_over_time", self.window).above(0)
 
         # The first that applies wins.
         cases: dict[Status, Expr] = {Status.DOWN: self._lately().unless(alive)}
-        working = self.value("progress", self.replica).above(0) if self.has("progress") else None
-        if working and self.has("running"):
-            cases[Status.NO_PROGRESS] = throughout("running").unless(working).on(*reader.host)
+        working = self.value("progress", self.replica).above(0)
+        if self.has("progress", "running"):
+            cases[Status.NO_PROGRESS] = throughout("running").unless(working).on(*self.reader.host)
         if self.has("waiting"):
             cases[Status.QUEUEING] = throughout("waiting")
-        if working:
+        if self.has("progress"):
             cases[Status.WORKING] = working
         worst = any_of([*(by("group", self.model, holds) * status for status, holds in cases.items()), alive * 0])
         return (Query(call("sort_desc", worst), legend(self.model)),)
@@ -194,18 +190,13 @@ class Portable(View):
     def _bad_share(self, slo: Slo) -> Expr:
         if slo.threshold is None:
             return self.share(slo.signal.name)[0].expr
-        reader = self.reader
-        edge = resolve.bucket(slo.threshold)
-
-        def good(source: Source) -> Expr:
-            return reader.ranged("rate", source, "_bucket", self.window, edge)
-
-        def every(source: Source) -> Expr:
-            # A replica that lacks the edge would count as all bad.
-            has_edge = call("last_over_time", reader.now(source, "_bucket").where(edge).over(self.window))
-            return reader.ranged("rate", source, "_bucket", self.window, _EVERYTHING).and_(has_edge).ignoring("le")
-
-        met = ratio(*(reader.combined(slo.signal, "sum", self.model, read) for read in (good, every)))
+        reader, signal, edge = self.reader, slo.signal.name, resolve.bucket(slo.threshold)
+        good, every = (reader.series(signal, "_bucket", "rate", self.window, [le]) for le in (edge, _EVERYTHING))
+        # A replica that lacks the edge would count as all bad.
+        has_edge = any_of(
+            call("last_over_time", s.where(edge).over(self.window)) for s in reader.scraped(signal, "_bucket")
+        )
+        met = ratio(by("sum", self.model, good), by("sum", self.model, every.and_(has_edge).on(*reader.host)))
         return call("clamp_min", met * -1 + 1, 0)
 
     def scrapes(self, metric: str) -> Queries:
@@ -213,40 +204,41 @@ class Portable(View):
         own = select(metric, *self.group_filters, chosen(self.plan.labels.replica, REPLICA))
         return (Query(by("max", host, own.and_(self._lately()).on(*self.groups, "job")), legend(host)),)
 
-    def _gpus(self, signal: str, *matchers: Matcher) -> Selector:
-        scope = (*matchers_of(self.plan.spec.gpus.selector), *self.group_filters, *matchers)
-        return raw(self.plan.catalogue.gpu_exporter.sources[signal][0], "", scope, "")
+    def _gpu_readers(self, *matchers: Matcher) -> list[Reader]:
+        catalogue, filters = self.plan.catalogue, (*matchers_of(self.plan.spec.gpus.selector), *self.group_filters)
+        return [
+            gpu_reader(exporter, catalogue.gpu_signals, self.groups, (*filters, *matchers))
+            for exporter in catalogue.gpu_exporters.values()
+        ]
 
-    def gpu(self, signal: str, function: str = "", *matchers: Matcher) -> Expr:
-        known, source = self.plan.catalogue.gpu_signals[signal], self.plan.catalogue.gpu_exporter.sources[signal][0]
-        series = self._gpus(signal, *(matchers or [chosen("instance", GPU_HOST)]))
-        values = within_range(series, source)
-        if function:
-            values = call(function, series.over(RATE_WINDOW)).and_(values)
-        values = label_replace(values, "Hostname", "$1", "hostname", "(.+)")
-        return scaled(by("max", (*gpus.identity(self.plan), *filter(None, [known.breakdown])), values), source)
+    def gpu_queries(self) -> Sequence[GpuQuery]:
+        readers = self._gpu_readers(chosen("instance", GPU_HOST))
+        return [partial(reader.gpus, labels=gpus.identity(self.plan), window=RATE_WINDOW) for reader in readers]
 
     def usage(self) -> tuple[Usage, ...]:
-        if not self.has("generation_tokens"):
-            return ()
         entries = self.plan.spec.targets
         if len(entries) == 1 and not entries[self.targets[0].name].gpus:
-            return (self._usage("selected GPUs", self.reader, ()),)
+            return tuple(self._usage("selected GPUs", self.reader, (chosen("instance", GPU_HOST),)))
         return tuple(
+            usage
+            for target in self.targets
+            if entries[target.name].gpus
             # All of the target's GPUs go with all of its tokens, whichever model or replica is selected.
-            self._usage(
+            for usage in self._usage(
                 target.name,
                 replace(self.reader, filters=(*self.group_filters, *self._selecting(target))),
                 matchers_of(entries[target.name].gpus),
             )
-            for target in self.targets
-            if entries[target.name].gpus
         )
 
-    def _usage(self, name: str, reader: Reader, mapping: tuple[Matcher, ...]) -> Usage:
-        power = by("max", (*self.groups, "UUID"), self.gpu("gpu_power", "", *mapping))
-        tokens = reader.rate(self.signal("generation_tokens"), self.groups, "", self.window)
-        return Usage(legend(self.groups, name), by("count", self.groups, power), by("sum", self.groups, power), tokens)
+    def _usage(self, name: str, reader: Reader, mapping: tuple[Matcher, ...]) -> Iterator[Usage]:
+        tokens = by("sum", self.groups, reader.series("generation_tokens", "", "rate", self.window))
+        for exporter in self._gpu_readers(*mapping):
+            if "gpu_power" in exporter.engine.sources:
+                power = exporter.gpus("gpu_power", labels=(*self.groups, "UUID"))
+                yield Usage(
+                    legend(self.groups, name), by("count", self.groups, power), by("sum", self.groups, power), tokens
+                )
 
     def narrowed(self, targets: Sequence[Target]) -> tuple[Self, ...]:
         return tuple(replace(self, targets=(target,), only=self._selecting(target)) for target in targets)
@@ -257,22 +249,26 @@ class Portable(View):
         if entry.urls:
             return (one_of(labels.replica, map(replica_name, entry.urls)),)
         if entry.serve and target.model and self.engine.has_model:
-            return (equals(labels.model, target.model),)
+            return (equals(self.model_label, target.model),)
         return target.matchers
 
     def variables(self, engines: Sequence[Engine]) -> tuple[Variable, ...]:
-        labels = self.plan.labels
-        alive = [replace(self.reader, engine=engine, filters=()).alive for engine in engines]
-        patterns = (selector.name or selector.matchers[0].value for selector in alive)
-        among = select_any(
-            [name for selector in alive for name in sorted(selector.metrics())], pattern="|".join(patterns)
-        )
+        among = _exported_by([replace(self.reader, engine=engine) for engine in engines])
         grouped = among.where(*self.group_filters)
+        own = {resolve.own_model_label(engine, self.plan.labels.model) for engine in engines if engine.has_model}
+        label = next(iter(own)) if len(own) == 1 else self.plan.labels.model
         # An engine without a model label ignores the model variable.
-        by_model = [present(labels.model), chosen(labels.model, MODEL)] if all(e.has_model for e in engines) else []
+        by_model = [present(label), chosen(label, MODEL)] if len(own) == 1 and all(e.has_model for e in engines) else []
+        gpu_hosts = _exported_by(self._gpu_readers()).where(*self._gpu_readers()[0].filters)
         return (
             *self.group_variables(among),
-            Variable(MODEL, "Model", labels.model, grouped, hidden=not any(engine.has_model for engine in engines)),
-            Variable(REPLICA, "Replica", labels.replica, grouped.where(*by_model)),
-            Variable(GPU_HOST, "GPU exporter", "instance", self._gpus("gpu_temperature")),
+            Variable(MODEL, "Model", label, grouped, hidden=not own),
+            Variable(REPLICA, "Replica", self.plan.labels.replica, grouped.where(*by_model)),
+            Variable(GPU_HOST, "GPU exporter", "instance", gpu_hosts),
         )
+
+
+def _exported_by(readers: Sequence[Reader]) -> Selector:
+    """A variable takes a single selector, so this goes by names alone."""
+    sources = [pair for reader in readers for pair in resolve.presence(reader.engine, reader.signals, fewest=1)]
+    return resolve.any_name(sources)

@@ -19,6 +19,7 @@ from tokenpager.monitors.boards.view import (
     TARGET,
     TIME_RANGE,
     AtEnd,
+    GpuQuery,
     Labels,
     Queries,
     Usage,
@@ -27,7 +28,7 @@ from tokenpager.monitors.boards.view import (
     legend,
     percentile,
 )
-from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of, select
+from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, one_of, select
 from tokenpager.units import duration
 
 
@@ -67,7 +68,7 @@ class Recorded(View):
         else:
             series = self._of_model(names.per_model(stem))
         # This also drops labels that a long-term store adds, so that any two values match.
-        return by(known.combine if known.type == "gauge" else "sum", labels, series)
+        return by(known.operator, labels, series)
 
     def quantile(self, signal: str, quantile: Decimal) -> Queries:
         series = self._of_model(names.quantiles(signal), equals(names.QUANTILE, str(quantile)))
@@ -100,9 +101,9 @@ class Recorded(View):
         return (Query(minimum, legend([names.TARGET], "minimum")),)
 
     def abandoned(self) -> Queries:
-        ways = [signals for signals in (("accepted", "request_n"), ("aborts",)) if self.has(*signals)]
+        signals = ("accepted", "request_n") if self.has("accepted", "request_n") else ("aborts",)
         rate = by("sum", self.model, self._of_model(names.MODEL_ABANDONED))
-        return (Query(rate, legend(self.model, "abandoned"), ways[0]),) if ways else ()
+        return (Query(rate, legend(self.model, "abandoned"), signals),)
 
     def starts(self) -> Expr:
         return call("max_over_time", self._of_model(names.REPLICA_STARTED).over(STEP))
@@ -131,7 +132,10 @@ class Recorded(View):
         replica = self.plan.labels.replica
         labels = (*self.groups, "job", replica)
         # Prometheus's own series have no target label, so go by the jobs in which the targets' replicas were seen.
-        jobs = by("group", ("job",), call("last_over_time", self._of_target(names.copy("running")).over("1h")))
+        signals = self.plan.catalogue.signals
+        first = (signals["running" if t.has("running") else next(iter(t.engine.sources))] for t in self.targets)
+        copies = dict.fromkeys(self._of_target(names.copy(signal.stem(signal.suffixes[-1]))) for signal in first)
+        jobs = by("group", ("job",), any_of(call("last_over_time", copy.over("1h")) for copy in copies))
         own = select(metric, *self.group_filters, chosen(replica, REPLICA))
         listed = [target.name for target in self.targets if not self.plan.spec.targets[target.name].selector]
         found: Expr = own.and_(jobs).on("job")
@@ -142,9 +146,12 @@ class Recorded(View):
     def _gpus(self, signal: str) -> Selector:
         return select(names.copy(self.plan.catalogue.gpu_signals[signal].stem()), *self.group_filters)
 
-    def gpu(self, signal: str, function: str = "") -> Expr:
-        known = self.plan.catalogue.gpu_signals[signal]
-        series = self._gpus(signal).where(chosen("instance", GPU_HOST))
+    def gpu_queries(self) -> Sequence[GpuQuery]:
+        return [self._gpu]
+
+    def _gpu(self, name: str, function: str = "") -> Expr:
+        known = self.plan.catalogue.gpu_signals[name]
+        series = self._gpus(name).where(chosen("instance", GPU_HOST))
         values = call(function, series.over(RATE_WINDOW)) if function else series
         return by("max", (*gpus.identity(self.plan), *filter(None, [known.breakdown])), values)
 
@@ -176,5 +183,5 @@ class Recorded(View):
             Variable(TARGET, "Target", names.TARGET, select(names.TARGET_INFO)),
             Variable(MODEL, "Model", model, self._of_target(names.MODEL_STATUS)),
             Variable(REPLICA, "Replica", replica, self._of_model(names.REPLICA_UP)),
-            Variable(GPU_HOST, "GPU exporter", "instance", self._gpus("gpu_temperature")),
+            Variable(GPU_HOST, "GPU exporter", "instance", gpus.any_gpu(self.plan).where(*self.group_filters)),
         )

@@ -20,24 +20,34 @@ def rows(view: View) -> tuple[Row, ...]:
     )
 
 
-def _pace(view: View) -> tuple[str, ...]:
-    """The signals that best tell a slow replica from one with longer requests."""
-    return tuple(filter(view.has, ("inter_token_latency", "time_per_output_token")))[:1]
+def _pace(view: View) -> str:
+    """The signal that best tells a slow replica from one with longer requests."""
+    usual = "inter_token_latency"
+    return "time_per_output_token" if view.has("time_per_output_token") and not view.has(usual) else usual
 
 
 def _fleet(view: View) -> tuple[Panel, ...]:
-    def spread(queries: Queries, usual: str, *arguments: Decimal) -> Queries:
-        return tuple(
-            Query(
-                ratio(by("max", view.model, query.expr), by(usual, view.model, *arguments, query.expr)),
-                legend(view.model, view.signal(query.signals[0]).title.lower()),
-                query.signals,
-            )
-            for query in queries
+    def imbalance(query: Query) -> Query:
+        busiest, mean = (by(operator, view.model, query.expr) for operator in ("max", "avg"))
+        name = view.signal(query.signals[0]).title.lower()
+        return Query(ratio(busiest, mean), legend(view.model, name), query.signals)
+
+    def slowest(title: str, signal: str) -> Panel:
+        (each,) = view.mean(signal, labels=view.replica)
+        lines = {
+            "slowest": by("max", view.model, each.expr),
+            "median": by("quantile", view.model, Decimal("0.5"), each.expr),
+        }
+        return chart(
+            f"{title}: slowest and median replica",
+            "seconds",
+            "Of each replica's mean. When the slowest stays half again above the median, find it in the table, check "
+            "its GPU, and drain it.",
+            tuple(Query(expr, legend(view.model, name), each.signals) for name, expr in lines.items()),
+            width=12,
         )
 
     work = view.line("running", labels=view.replica) + view.line("generation_tokens", labels=view.replica)
-    times = sum((view.mean(signal, labels=view.replica) for signal in (*_pace(view), "e2e_latency")), ())
     return (
         chart(
             "Replicas up",
@@ -45,20 +55,17 @@ def _fleet(view: View) -> tuple[Panel, ...]:
             "When it drops, look for the missing replica below, then at its log or its pod's events.",
             (Query(view.replicas(view.model), legend(view.model)),),
             view.minimum_replicas(),
+            width=12,
         ),
         chart(
             "Imbalance: busiest replica over the mean",
             "times",
             "1 is an even spread. When it stays high under load, check the router's policy and session affinity.",
-            spread(work, "avg"),
+            tuple(map(imbalance, work)),
+            width=12,
         ),
-        chart(
-            "Outlier: slowest replica over the median",
-            "times",
-            "Of each replica's mean latency; 1 means that they are alike. When it stays above 1.5, find the replica "
-            "in the table, check its GPU, and drain it.",
-            spread(times, "quantile", Decimal("0.5")),
-        ),
+        slowest("Token gap", _pace(view)),
+        slowest("End-to-end latency", "e2e_latency"),
     )
 
 
@@ -80,7 +87,7 @@ def _table(view: View) -> Panel:
             *column(view.line("generation_tokens", labels=each), "Output", "tokens/s"),
             *column(view.line("errors", labels=each), "Failed", "requests/s"),
             *column(view.mean("time_to_first_token", labels=each), "Mean first token", "seconds"),
-            *column(sum((view.mean(s, labels=each) for s in _pace(view)), ()), "Mean token gap", "seconds"),
+            *column(view.mean(_pace(view), labels=each), "Mean token gap", "seconds"),
         ),
         width=24,
     )
@@ -108,7 +115,7 @@ def _each(view: View) -> tuple[Panel, ...]:
             "Output by replica", "tokens/s", f"Generated tokens. {routing}", view.line("generation_tokens", labels=each)
         ),
         chart("Mean time to first token by replica", "seconds", slow, view.mean("time_to_first_token", labels=each)),
-        chart("Mean token gap by replica", "seconds", slow, *(view.mean(s, labels=each) for s in _pace(view))),
+        chart("Mean token gap by replica", "seconds", slow, view.mean(_pace(view), labels=each)),
     )
 
 
@@ -165,7 +172,7 @@ def _restarts(view: View) -> Panel:
         "count",
         "Restarts under one replica name; a replaced pod is a new replica, marked on the charts. When one keeps "
         "restarting, read its previous log for out-of-memory and GPU errors.",
-        (Query(any_of(counts), "Restarts"),) if counts else (),
+        (Query(any_of(counts), "Restarts", () if counts else ("start_time",)),),
     )
 
 
@@ -176,8 +183,6 @@ def _versions(view: View) -> tuple[Panel, ...]:
         return by("sum", labels, (values * view.versions()).on(*view.version_key).group_left("version"))
 
     def mean(signal: str) -> Queries:
-        if not view.has(signal):
-            return ()
         total, count = (versioned(view.value(signal, view.replica, suffix)) for suffix in ("_sum", "_count"))
         return (Query(ratio(total, count), legend(labels), (signal,)),)
 
@@ -190,6 +195,6 @@ def _versions(view: View) -> tuple[Panel, ...]:
             (Query(versioned(view.replicas(view.replica)), legend(labels)),),
         ),
         chart("Mean time to first token by version", "seconds", worse, mean("time_to_first_token")),
-        chart("Mean token gap by version", "seconds", worse, *map(mean, _pace(view))),
+        chart("Mean token gap by version", "seconds", worse, mean(_pace(view))),
     )
     return tuple(replace(panel, origin="probe", no_data=NO_VERSIONS) for panel in panels if view.probed)

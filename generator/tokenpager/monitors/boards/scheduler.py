@@ -52,22 +52,18 @@ def _batch(view: View) -> tuple[Panel, ...]:
 
 
 def _heatmap(view: View, advice: str) -> Panel:
-    queries: tuple[Query, ...] = ()
-    note = ""
-    if view.has("iteration_tokens"):
-        buckets = view.buckets("iteration_tokens")
-        # Grafana draws one histogram in a heatmap and repeats a panel for one variable.
-        if view.groups[1:]:
-            note = f" It is drawn only when one value is selected for {' and '.join(view.groups[1:])}."
-            buckets = buckets.and_(call("count", by("group", view.groups, buckets)).equal_to(1)).on()
-        queries = (Query(buckets, legend(["le"]), ("iteration_tokens",)),)
+    buckets, note = view.buckets("iteration_tokens"), ""
+    # Grafana draws one histogram in a heatmap and repeats a panel for one variable.
+    if view.groups[1:]:
+        note = f" It is drawn only when one value is selected for {' and '.join(view.groups[1:])}."
+        buckets = buckets.and_(call("count", by("group", view.groups, buckets)).equal_to(1)).on()
     return Panel(
         "heatmap",
         "Tokens per iteration, heatmap",
         "tokens",
         "Engine steps per second by the tokens in each, for the selected models together. The low band is decoding and "
         f"the high one prefill. {advice}{note}",
-        queries,
+        (Query(buckets, legend(["le"]), ("iteration_tokens",)),),
         width=24,
         points=240,
         repeat=group_variable(view.groups[0]) if view.groups else "",

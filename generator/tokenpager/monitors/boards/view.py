@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Self
+from typing import Protocol, Self
 
 from tokenpager import names
 from tokenpager.model import Signal, Slo, Target
@@ -40,6 +40,11 @@ def ratio(part: Expr, whole: Expr) -> Expr:
 
 def percentile(quantile: Decimal) -> str:
     return f"p{quantile * 100:.0f}"
+
+
+class GpuQuery(Protocol):
+    def __call__(self, name: str, function: str = "") -> Expr:
+        """A signal for each GPU: the latest value, or a range function of it."""
 
 
 @dataclass(frozen=True)
@@ -111,8 +116,8 @@ class View(ABC):
         """One of the series that Prometheus keeps about each scrape, for each replica."""
 
     @abstractmethod
-    def gpu(self, signal: str, function: str = "") -> Expr:
-        """For each GPU: the latest value, or a range function of it."""
+    def gpu_queries(self) -> Sequence[GpuQuery]:
+        """Together they read every GPU."""
 
     @abstractmethod
     def usage(self) -> tuple[Usage, ...]: ...
@@ -164,29 +169,21 @@ class View(ABC):
         return any(target.has(*signals) for target in self.targets)
 
     def line(self, signal: str, name: str = "", labels: Labels = ()) -> Queries:
-        """This and the next two are empty when no engine has the signal."""
-        if not self.has(signal):
-            return ()
         kept = (*(labels or self.model), *filter(None, [self.signal(signal).breakdown]))
         return (Query(self.value(signal, kept), legend(kept, name), (signal,)),)
 
     def mean(self, signal: str, name: str = "", labels: Labels = ()) -> Queries:
-        if not self.has(signal):
-            return ()
         kept = labels or self.model
         mean = ratio(self.value(signal, kept, "_sum"), self.value(signal, kept, "_count"))
         return (Query(mean, legend(kept, name), (signal,)),)
 
     def share(self, signal: str, name: str = "", labels: Labels = ()) -> Queries:
-        whole = self.signal(signal).share_of
-        if not whole or not self.has(signal, whole):
-            return ()
-        kept = labels or self.model
+        whole, kept = self.signal(signal).share_of or signal, labels or self.model
         share = ratio(self.value(signal, kept), self.value(whole, kept))
         return (Query(share, legend(kept, name), (signal, whole)),)
 
     def quantiles(self, signal: str, quantiles: Iterable[Decimal]) -> Queries:
-        return tuple(query for q in quantiles if self.has(signal) for query in self.quantile(signal, q))
+        return tuple(query for q in quantiles for query in self.quantile(signal, q))
 
     def slos(self) -> Iterator[tuple[Slo, Self]]:
         """Each distinct SLO, with a view of the targets that have it."""

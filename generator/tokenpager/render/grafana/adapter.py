@@ -33,8 +33,8 @@ _OBSOLETE = {
 def dashboard_data(board: Board, family: Sequence[Board], tag: str, currency: str) -> Data:
     dashboard = core.Dashboard(
         uid=board.uid,
-        title=board.title,
-        description=f"{board.description} {ORIGIN}",
+        title=plain(board.title),
+        description=f"{plain(board.description)} {ORIGIN}",
         tags=[tag],
         schemaVersion=SCHEMA_VERSION,
         graphTooltip=core.GRAPH_TOOLTIP_MODE_SHARED_CROSSHAIR,
@@ -59,7 +59,7 @@ def _current(item: Any, data: Data | None = None) -> Data:
 
 def _link(board: Board) -> Data:
     # Grafana puts its sub-path before a link that starts with a slash.
-    title = board.title.partition(": ")[2]
+    title = plain(board.title.partition(": ")[2])
     return _current(
         core.DashboardLink(type="link", title=title, uri=f"/d/{board.uid}", icon="dashboard", includeVars=True)
     )
