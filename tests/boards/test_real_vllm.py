@@ -91,8 +91,8 @@ def test_no_tile_keeps_a_dead_servers_gauge_or_status(prometheus, which):
 
 
 def test_a_restart_with_a_shorter_context_changes_the_buckets_and_the_portable_set_says_so(prometheus):
-    assert view(prometheus, "portable", "overview", 515).last("Versions and buckets") == {"vLLM": 0}
-    assert view(prometheus, "portable", "overview", END - ZERO).last("Versions and buckets") == {"vLLM": 1}
+    assert view(prometheus, "portable", "overview", 515).last("Versions and buckets") == {"vllm": 0}
+    assert view(prometheus, "portable", "overview", END - ZERO).last("Versions and buckets") == {"vllm": 1}
 
 
 # Prometheus 2 accepts less PromQL than 3.

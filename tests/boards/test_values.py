@@ -254,7 +254,7 @@ def test_every_query_runs_across_upgrades(board):
 )
 def test_the_portable_set_warns_of_mixed_versions(prometheus, model, mixed):
     overview = Viewer(grafana.portable(PLAN)["overview"], prometheus, START, END, model=model)
-    assert overview.last("Versions and buckets")["vLLM"] == mixed
+    assert overview.last("Versions and buckets")["vllm"] == mixed
 
 
 def test_an_engines_own_set_prices_the_selected_gpus_and_replicas(prometheus):
