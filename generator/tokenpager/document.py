@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -66,9 +66,10 @@ class Document:
         return UserError(f"{self.place(key)}: {message}")
 
 
-def parse_yaml(text: str, name: str) -> Document:
+def parse_yaml(text: str, name: str, is_text: Callable[[Key], bool] = lambda _: False) -> Document:
+    """Where `is_text` says so, a value such as 0.70 or `on` stays as it was typed."""
     try:
-        return _Reader(text, name).read()
+        return _Reader(text, name, is_text).read()
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         # The parser's own message quotes the line, which may hold a secret.
@@ -76,7 +77,8 @@ def parse_yaml(text: str, name: str) -> Document:
         remedy = "indent with spaces, close brackets, and quote text that has `: ` or starts with a symbol"
         # libyaml looks ahead over open brackets, and may meet its own limit before we meet ours.
         message = _TOO_DEEP if "nesting depth" in problem else f"not valid YAML ({problem}); {remedy}"
-        raise UserError(f"{name}:{mark.line + 1 if mark else 1}: {message}") from None
+        line = min(mark.line if mark else 0, text.rstrip().count("\n")) + 1  # an open bracket is found past the end
+        raise UserError(f"{name}:{line}: {message}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode().count(b"\n", 0, error.position) + 1
         raise UserError(f"{name}:{line}: a control character is not allowed in YAML; remove it") from None
@@ -85,10 +87,10 @@ def parse_yaml(text: str, name: str) -> Document:
 class _Reader(yaml.composer.Composer, yaml.CSafeLoader):
     """libyaml parses, and Python composes, so that the limits hold before a whole file is in memory."""
 
-    def __init__(self, text: str, name: str) -> None:
+    def __init__(self, text: str, name: str, is_text: Callable[[Key], bool]) -> None:
         yaml.CSafeLoader.__init__(self, text)
         super().__init__()
-        self.file_name = name
+        self.file_name, self.is_text = name, is_text
         self.depth = self.written = self.values = 0
         self.lines: dict[Key, int] = {}
 
@@ -125,7 +127,8 @@ class _Reader(yaml.composer.Composer, yaml.CSafeLoader):
             return self._mapping(node, key, depth)
         if isinstance(node, yaml.SequenceNode) and node.tag == _TAG + "seq":
             return [self._value(item, (*key, index), depth + 1) for index, item in enumerate(node.value)]
-        return self._scalar(node)
+        is_word = node.tag.removeprefix(_TAG) in ("int", "float", "bool") and isinstance(node, yaml.ScalarNode)
+        return node.value if is_word and self.is_text(key) else self._scalar(node)
 
     def _scalar(self, node: yaml.Node) -> Any:
         kind = node.tag.removeprefix(_TAG)

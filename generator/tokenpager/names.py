@@ -133,6 +133,8 @@ PROBE_FINDING = "tokenpager_contract_finding"  # {code, subject, level}: 1 while
 CANARY_DRIFT = "tokenpager_canary_drift"  # {cause}: 1 while the answers differ from the baseline, else 0
 CANARY_LAST_SUCCESS = "tokenpager_canary_last_success_timestamp_seconds"  # 0 until a comparison completes
 # These have `target` alone.
+PROBE_RELOAD_OK = "tokenpager_probe_config_last_reload_successful"  # these two have no labels
+PROBE_RELOAD_TIME = "tokenpager_probe_config_last_reload_success_timestamp_seconds"
 PROBE_DISCOVERY_OK = "tokenpager_probe_discovery_ok"  # 1 while the probe can list the target's replicas
 
 

@@ -9,6 +9,7 @@ RUN pip install \
     Jinja2==3.1.6 \
     markdown-it-py==4.4.0 \
     MarkupSafe==3.0.4 \
+    nvidia-ml-py==13.620.70 \
     plotly==7.3.0 \
     prometheus-client==0.27.0 \
     promql-parser==0.12.0 \

@@ -155,6 +155,21 @@ def test_promtool_and_amtool_accept_every_stack(clone, everything, major):
             assert folder == everything or name == "amtool" or "rules found" in done.stdout
 
 
+def test_a_variable_replaces_an_engines_image_but_never_anothers(clone, everything):
+    assert services_in(clone, ENGINE_IMAGE="a/b:1-cu129")["chat"]["image"] == "a/b:1-cu129"
+    mixed = services_in(everything, ENGINE_IMAGE="a/b:1", ENGINE_IMAGE_CHAT_V2="c/d:2", AWS_SECRET_ACCESS_KEY="")
+    assert [name for name, service in mixed.items() if service.get("image") in ("a/b:1", "c/d:2")] == ["chat-v2"]
+
+
+def test_the_quick_start_leaves_memory_for_a_desktop_and_grafana_keeps_its_plugins(clone):
+    services = services_in(clone)
+    share, gib = float(option(services["chat"], "--gpu-memory-utilization")), 2**30
+    # Qwen3-0.6B in 16 bits: 28 layers of 8 key and 8 value heads of 128, and 2 GiB for activations and graphs.
+    needed = 0.6e9 * 2 + int(option(services["chat"], "--max-model-len")) * 28 * 16 * 128 * 2 + 2 * gib
+    assert needed < share * 8 * gib < (8 - 2.5) * gib
+    assert services["grafana"]["environment"]["GF_PLUGINS_PREINSTALL_AUTO_UPDATE"] == "false"
+
+
 def test_one_variable_opens_one_port(clone):
     services = services_in(clone, GRAFANA_BIND="0.0.0.0")
     exposed = [name for name, s in services.items() for port in s.get("ports", ()) if port["host_ip"] != "127.0.0.1"]
@@ -174,10 +189,11 @@ def test_grafana_has_no_admin_until_it_has_a_password(clone, password, no_admin)
 
 def test_alertmanager_says_at_start_that_nobody_is_paged(clone, everything):
     service = services_in(clone)["alertmanager"]
-    done = subprocess.run([*service["entrypoint"][:-1], "echo", *service["command"]], capture_output=True, text=True)
+    announce = service["entrypoint"][: service["entrypoint"].index("/bin/sh", 1)]
+    done = subprocess.run([*announce, "echo", *service["command"]], capture_output=True, text=True)
     assert "no receiver is configured" in done.stderr
     assert done.stdout.split() == service["command"]
-    assert not services_in(everything)["alertmanager"].get("entrypoint")
+    assert "tokenpager: no receiver" not in str(services_in(everything)["alertmanager"]["entrypoint"])
 
 
 @pytest.mark.parametrize(("status", "healthy"), [(200, True), (503, False)])

@@ -5,6 +5,7 @@ import subprocess
 import typing
 
 import pytest
+import yaml
 from pydantic import BaseModel
 
 from tests.stack.programs import laid_out
@@ -160,3 +161,23 @@ def test_alertmanager_takes_every_key_that_we_do_and_the_notice_names_those_too_
     assert (done.returncode == 0) == (notice is None), done.stdout
     for refused in re.findall(r"field (\w+) not found", done.stdout):
         assert re.search(rf"\b({refused}|{kind})[,;]", notice)
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"),
+    [
+        (
+            "[--gpu-memory-utilization, 0.7, --revision, 1.10]",
+            ["--gpu-memory-utilization", "0.7", "--revision", "1.10"],
+        ),
+        ("[-fa, on, --a, False, --b, -1, --c, 1e-3]", ["-fa", "on", "--a", "False", "--b", "-1", "--c", "1e-3"]),
+        ('[--config, {"level": 0.5, "on": true}]', ["--config", '{"level": 0.5, "on": true}']),
+        ("--max-model-len 4096 --chat-template 'a b'", ["--max-model-len", "4096", "--chat-template", "a b"]),
+    ],
+)
+def test_arguments_reach_the_engine_as_they_were_typed(typed, meant):
+    text = "version: 1\ntargets:\n  chat:\n    engine: vllm\n    serve:\n      model: m\n      env: {A: 0.50, B: yes}\n"
+    files = compose.files(make_plan(parse_spec(f"{text}      args: {typed}\n")))
+    chat = yaml.safe_load(files["docker-compose.yml"])["services"]["chat"]
+    assert chat["command"][-len(meant) :] == meant
+    assert (chat["environment"]["A"], chat["environment"]["B"]) == ("0.50", "yes")

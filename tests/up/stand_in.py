@@ -56,7 +56,12 @@ if __name__ == "__main__":
     else:
         subprocess.Popen(["sh", "-c", "trap '' TERM; exec sleep 600"])
         host, port = argument("--host"), int(argument("--port"))
+    if "--slow" in sys.argv:  # until the test has seen the stage
+        print("INFO [gpu_model_runner.py:1] Starting to load model m...", flush=True)
+        while not Path("loaded").exists():
+            time.sleep(0.05)
     if "--fail" in sys.argv:
+        print("ValueError: Free memory on device cuda:0 on startup is less than desired GPU memory utilization")
         time.sleep(0.2)
         sys.exit("\x1b[2Jout of [bold]memory")
     with FakeServer({"/metrics": metrics}, otherwise=anything_else, host=host, port=port):

@@ -145,6 +145,7 @@ def test_an_engine_that_cannot_start_ends_the_run_with_its_last_words(tmp_path, 
     done = subprocess.run(up_command(path, "--no-grafana"), env=env, capture_output=True, text=True, timeout=60)
     assert done.returncode == 2
     assert "chat exited with code 1 before it was ready" in done.stderr
+    assert done.stderr.endswith("as in [--gpu-memory-utilization, 0.6].\n")
     assert "?[2Jout of [bold]memory" in done.stderr
     wait_until(lambda: not started_in(tmp_path), 2, "every descendant to end")
 

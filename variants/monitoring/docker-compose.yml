@@ -2,6 +2,32 @@
 services:
   prometheus:
     image: prom/prometheus:v3.15.0
+    entrypoint:
+      - /bin/sh
+      - -ec
+      - |
+        config=$$1 more=$$2; shift 2
+        digest() { cat "$${config%/*}"/* "$$more"/*.yml 2>/dev/null | md5sum; }
+        missing() {
+          grep -o '[.][.]/[.][.]/secrets/.*' "$$config" | while read -r file; do
+            [ -e "$${config%/*}/$$file" ] || [ -e "$${config%/*}/$${file%?}" ] || echo "$$file"
+          done
+        }
+        loaded=$$(digest) seen=
+        while sleep 5 && kill -0 $$$$; do
+          before=$$seen seen=$$(digest)
+          [ "$$seen" = "$$before" ] && [ "$$seen" != "$$loaded" ] || continue
+          if [ -z "$$(missing)" ]; then
+            loaded=$$seen; kill -HUP $$$$
+          elif [ "$$seen" != "$$told" ]; then
+            told=$$seen; echo "tokenpager: the new configuration needs new secrets; run docker compose up -d" >&2
+          fi
+        done &
+        exec "$$@"
+      - sh
+      - /etc/tokenpager/stack/prometheus/prometheus.yml
+      - /etc/tokenpager/alerts
+      - /bin/prometheus
     command:
       - --config.file=/etc/tokenpager/stack/prometheus/prometheus.yml
       - --storage.tsdb.path=/prometheus
@@ -62,6 +88,30 @@ services:
       - printf "%s\n" "$$1" >&2; shift; exec "$$@"
       - sh
       - 'tokenpager: no receiver is configured, so nobody is paged: alerts show only at http://localhost:9093 and on the overview; add `receivers` to the spec'
+      - /bin/sh
+      - -ec
+      - |
+        config=$$1 more=$$2; shift 2
+        digest() { cat "$${config%/*}"/* "$$more"/*.yml 2>/dev/null | md5sum; }
+        missing() {
+          grep -o '[.][.]/[.][.]/secrets/.*' "$$config" | while read -r file; do
+            [ -e "$${config%/*}/$$file" ] || [ -e "$${config%/*}/$${file%?}" ] || echo "$$file"
+          done
+        }
+        loaded=$$(digest) seen=
+        while sleep 5 && kill -0 $$$$; do
+          before=$$seen seen=$$(digest)
+          [ "$$seen" = "$$before" ] && [ "$$seen" != "$$loaded" ] || continue
+          if [ -z "$$(missing)" ]; then
+            loaded=$$seen; kill -HUP $$$$
+          elif [ "$$seen" != "$$told" ]; then
+            told=$$seen; echo "tokenpager: the new configuration needs new secrets; run docker compose up -d" >&2
+          fi
+        done &
+        exec "$$@"
+      - sh
+      - /etc/tokenpager/stack/alertmanager/alertmanager.yml
+      - /etc/tokenpager/stack/alertmanager
       - /bin/alertmanager
     command:
       - --config.file=/etc/tokenpager/stack/alertmanager/alertmanager.yml
@@ -124,6 +174,7 @@ services:
       GF_USERS_ALLOW_SIGN_UP: 'false'
       GF_ANALYTICS_REPORTING_ENABLED: 'false'
       GF_ANALYTICS_CHECK_FOR_UPDATES: 'false'
+      GF_PLUGINS_PREINSTALL_AUTO_UPDATE: 'false'
       GF_NEWS_NEWS_FEED_ENABLED: 'false'
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: 'true'
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_ADMIN_PASSWORD:-}
@@ -174,6 +225,32 @@ services:
       context: ../..
       dockerfile: stack/probe/Dockerfile
     pull_policy: build
+    entrypoint:
+      - /bin/sh
+      - -ec
+      - |
+        config=$$1 more=$$2; shift 2
+        digest() { cat "$${config%/*}"/* "$$more"/*.yml 2>/dev/null | md5sum; }
+        missing() {
+          grep -o '[.][.]/[.][.]/secrets/.*' "$$config" | while read -r file; do
+            [ -e "$${config%/*}/$$file" ] || [ -e "$${config%/*}/$${file%?}" ] || echo "$$file"
+          done
+        }
+        loaded=$$(digest) seen=
+        while sleep 5 && kill -0 $$$$; do
+          before=$$seen seen=$$(digest)
+          [ "$$seen" = "$$before" ] && [ "$$seen" != "$$loaded" ] || continue
+          if [ -z "$$(missing)" ]; then
+            loaded=$$seen; kill -HUP $$$$
+          elif [ "$$seen" != "$$told" ]; then
+            told=$$seen; echo "tokenpager: the new configuration needs new secrets; run docker compose up -d" >&2
+          fi
+        done &
+        exec "$$@"
+      - sh
+      - /etc/tokenpager/stack/probe/spec.yaml
+      - /etc/tokenpager/stack/probe
+      - tokenpager
     command:
       - probe
       - --spec

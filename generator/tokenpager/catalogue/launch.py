@@ -29,6 +29,8 @@ class Launch(Section):
     key_variable: Variable | None = Field(None, description="The variable that gives it an API key.")
     served_names: Regex = Field(".*", description="The names that it can serve a model under.")
     health_path: Path = "/health"
+    stages: dict[Filled, Regex] = Field({}, description="In order: what it is doing, and the log line that starts it.")
+    hints: dict[Regex, Filled] = Field({}, description="For a line in the log of a failed start, what to do.")
     gpu_image: Image | None = None
     cpu_image: Image | None = None
     image_program: list[Filled] = Field([], description="The command in the image, where it differs.")

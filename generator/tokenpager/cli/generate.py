@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tokenpager import bundle, output
-from tokenpager.cli.alert_changes import alert_changes
+from tokenpager.alert_changes import alert_changes
 from tokenpager.cli.options import spec_option
 from tokenpager.monitors.alerts import left_out
 from tokenpager.plan import Plan, load_plan
@@ -40,6 +40,8 @@ def command(spec_path: Path | None, out: Path | None, check: bool) -> None:
         click.echo(f"Note: {note}", err=True)
     for line in alert_changes(changes, files):
         click.echo(line)
+    if changes.previous.get("docker-compose.yml"):
+        click.echo("docker-compose.yml has changed. If the stack is running, apply it with `docker compose up -d`.")
     written = sum(path in files for path in changes.written)
     click.echo(f"{root}: {written} written, {len(files) - written} unchanged, {len(changes.removed)} removed")
 

@@ -12,6 +12,7 @@ from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
 from tokenpager.live.probe.fleet import fleets_of
+from tokenpager.live.probe.reload import Reloader
 from tokenpager.live.probe.server import ProbeServer
 from tokenpager.plan import load_plan
 from tokenpager.spec import bundle_root, find_spec
@@ -26,8 +27,8 @@ log = logging.getLogger("tokenpager.live.probe")
 def command(spec_path: Path | None, listen: str | None) -> None:
     """Ask quiet replicas for one token, and export the verdicts.
 
-    Runs until it is stopped. Serves /metrics, /health, and for load balancers /health/TARGET and
-    /health/TARGET/REPLICA.
+    Runs until it is stopped, and rereads the spec on SIGHUP. Serves /metrics, /health, and for load balancers
+    /health/TARGET and /health/TARGET/REPLICA.
     """
     path = find_spec(spec_path)
     plan = load_plan(path)
@@ -42,9 +43,11 @@ def command(spec_path: Path | None, listen: str | None) -> None:
         try:
             for fleet in fleets:
                 fleet.start()
+            if sys.platform != "win32":
+                signal.signal(signal.SIGHUP, Reloader(server, path).start)
             server.serve_forever()
         finally:
-            for fleet in fleets:
+            for fleet in server.fleets.values():
                 fleet.stop()
 
 

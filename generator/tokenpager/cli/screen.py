@@ -12,6 +12,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from tokenpager.cli.reporting import printable
+from tokenpager.live.up.reload import SpecWatcher
 from tokenpager.live.up.stack import Stack
 from tokenpager.live.up.summary import ModelSummary, Summary, read_summary
 from tokenpager.live.up.supervisor import Supervised
@@ -47,7 +48,7 @@ class Screen:
     def __init__(self, stack: Stack, signals: list[int]) -> None:
         self.stack = stack
         self.summary = Summary(unknown="Prometheus is starting")
-        self._signals = signals
+        self._signals, self._spec = signals, SpecWatcher(stack)
         self._console = Console()
         self._is_live = self._console.is_interactive
         self._read_at = self._printed_at = time.monotonic()
@@ -58,12 +59,15 @@ class Screen:
 
     def start(self) -> None:
         """Shows progress until every service is ready."""
-        for note in self.stack.notes:
+        for note in self.stack.setup.notes:
             self.say(f"Note: {note}", "yellow")
         for member in self.stack.members:
             self.say(f"Starting {member.service.name}: {member.service.command[0]}", "dim")
         self.watch(lambda: self.stack.is_ready)
-        self.say(f"Running. Data and logs are in {self.stack.folder}. Ctrl-C stops everything.", "bold")
+        ready = [member.service for member in self.stack.members if member.state == "ready"]
+        width = max(len(service.name) for service in ready)
+        self.say("\n" + "".join(f"  {service.name:<{width}}  {service.url}\n" for service in ready))
+        self.say(f"Running. Data and logs are in {self.stack.host.folder}. Ctrl-C stops everything.", "bold")
 
     def watch(
         self, until: Callable[[], object] = lambda: False, seconds: float = float("inf"), status: str = ""
@@ -85,7 +89,7 @@ class Screen:
         return True
 
     def _step(self) -> None:
-        for news in self.stack.poll():
+        for news in (*self.stack.poll(), *self._spec.poll()):
             self.say(news)
         now, before = time.monotonic(), self.summary
         if now - self._read_at >= SUMMARY_SECONDS:
@@ -98,7 +102,7 @@ class Screen:
     def _lines(self) -> Iterator[str]:
         for member in self.stack.members:
             if member.state != "ready":
-                yield f"{member.service.name}: {_state(member)} {_progress(member)}".rstrip()
+                yield f"{member.service.name}: {', '.join(filter(None, (_state(member), _progress(member))))}"
         for model in self.summary.models:
             figures = ", ".join(f"{name} {value}" for name, value in zip(_COLUMNS, _figures(model), strict=True))
             yield f"{model.target} ({model.model}): {figures}"
@@ -144,7 +148,7 @@ def _state(member: Supervised) -> str:
 
 
 def _progress(member: Supervised) -> str:
-    return member.child.log_tail(1)[:200] if member.state == "starting" else ""
+    return member.stage if member.state == "starting" else ""
 
 
 def _figures(model: ModelSummary) -> list[str]:

@@ -45,6 +45,8 @@ def environment(layout: Layout, admin_password: str | None = None) -> dict[str, 
         "GF_USERS_ALLOW_SIGN_UP": "false",
         "GF_ANALYTICS_REPORTING_ENABLED": "false",
         "GF_ANALYTICS_CHECK_FOR_UPDATES": "false",
+        # Or it replaces its bundled plugins, the Prometheus data source among them, at every start.
+        "GF_PLUGINS_PREINSTALL_AUTO_UPDATE": "false",
         "GF_NEWS_NEWS_FEED_ENABLED": "false",
         NO_ADMIN: "false" if admin_password else "true",
         **({ADMIN_PASSWORD: admin_password} if admin_password else {}),

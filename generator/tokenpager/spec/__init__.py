@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokenpager.catalogue import exporter_name
-from tokenpager.document import Document, parse_yaml, read_text
+from tokenpager.document import Document, Key, parse_yaml, read_text
 from tokenpager.errors import UserError
 from tokenpager.fields import validate
 from tokenpager.spec.schema import Spec
@@ -39,11 +39,16 @@ def read_spec(path: Path) -> SpecFile:
 
 
 def parse_spec(text: str, name: str = "tokenpager.yaml") -> SpecFile:
-    document = parse_yaml(text, name)
+    document = parse_yaml(text, name, _is_for_the_engine)
     if document.data is None:
         raise document.error((), "the spec is empty; it needs `version: 1` and `targets`")
     spec = validate(Spec, document)
     return SpecFile(spec, document, tuple(_catalogue_files(spec, document)))
+
+
+def _is_for_the_engine(key: Key) -> bool:
+    """A word of `serve.args` or a value of `serve.env`, which the engine must get as it was typed."""
+    return len(key) == 5 and key[0] == "targets" and key[2:4] in (("serve", "args"), ("serve", "env"))
 
 
 def _catalogue_files(spec: Spec, document: Document) -> Iterator[Document]:

@@ -1,9 +1,11 @@
 """The spec's `serve`, `stack` and `probe`: the programs that compose and `up` run."""
 
+import json
 import re
-from typing import Annotated, Self
+import shlex
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tokenpager.fields import Filled, Image, Seconds, Section, Text, Variable, invalid
 
@@ -24,13 +26,34 @@ def _flag(argument: str) -> str:
     return argument.partition("=")[0].replace("_", "-")
 
 
+def _words(value: Any) -> Any:
+    """From a list, where a JSON value may be unquoted, or from one line as a shell would split it."""
+    if isinstance(value, str):
+        try:
+            return shlex.split(value.replace("\\\n", ""))
+        except ValueError:
+            raise ValueError("a quote is not closed; close it, or write a list with one word each") from None
+    if isinstance(value, list):
+        return [json.dumps(word) if isinstance(word, dict) and not _is_mistyped(word) else word for word in value]
+    return value
+
+
+def _is_mistyped(word: dict[str, Any]) -> bool:
+    """`--flag: value` is a mapping to YAML, but not JSON that anybody meant."""
+    return any(key.startswith("-") for key in word)
+
+
+Word = Annotated[Text, WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Words = Annotated[list[Text], BeforeValidator(_words), WithJsonSchema({"type": ["array", "string"]})]
+
+
 class Serve(Section):
     model: Filled = Field(description="What the engine loads. It is served under the target's `model`, or this name.")
     gpus: int = Field(1, ge=0, le=64, description="0 runs on the CPU.")
     port: Port | None = Field(None, description="On the host; the engine's usual port by default.")
     image: Image | None = None
-    args: list[Text] = Field([], description="More arguments for the engine, one word each.")
-    env: dict[Variable, Text] = Field({}, description="For the engine. No secrets.")
+    args: Words = Field([], description="More arguments for the engine: a list of words, or one line.")
+    env: dict[Variable, Word] = Field({}, description="For the engine. No secrets.")
     pass_env: list[Variable] = Field([], description="Variables taken from the shell at start, as HF_TOKEN is.")
 
     @property

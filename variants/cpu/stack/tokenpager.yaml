@@ -11,7 +11,7 @@ targets:
       gpus: 0
       # On a CPU, --gpu-memory-utilization is a share of RAM.
       args: [--dtype, float32, --max-model-len, 1024, --max-num-seqs, 4, --enforce-eager,
-             --gpu-memory-utilization, "0.2"]
+             --gpu-memory-utilization, 0.2]
 
 dashboards:
   portable: false            # the stack does not use them, and the top-level dashboards/ has them

@@ -1,5 +1,6 @@
 # SGLang on one GPU: docker compose -f variants/sglang/docker-compose.yml up
 # After an edit: tokenpager generate --spec variants/sglang/stack/tokenpager.yaml
+# The image needs NVIDIA driver 580 or newer. With an older one, set ENGINE_IMAGE=lmsysorg/sglang:v0.5.19-cu129.
 version: 1
 
 targets:
@@ -9,7 +10,8 @@ targets:
     serve:
       model: Qwen/Qwen3-0.6B
       gpus: 1
-      args: [--context-length, 8192]
+      # A share that leaves room for a desktop. For a larger model, remove it.
+      args: [--mem-fraction-static, 0.6, --context-length, 8192]
     gpus: {gpu: 0}
 
 # gpus: {price_per_hour: 2.5}   # what you pay for one GPU; until then the cost board asks for it

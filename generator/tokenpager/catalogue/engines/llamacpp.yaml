@@ -27,6 +27,7 @@ launch:
   embed: [--embeddings]
   key_variable: LLAMA_API_KEY
   served_names: "[^,]*"
+  stages: {loading the model: loading model, warming up: warming up the model}
   gpu_image: ghcr.io/ggml-org/llama.cpp:server-cuda-b12407
   cpu_image: ghcr.io/ggml-org/llama.cpp:server-b12464
   image_program: [/app/llama-server]

@@ -20,6 +20,7 @@ launch:
   embed: [--is-embedding]
   parallel_flags: --?[tpd]p(-size)?|.*-parallel-size
   served_names: "[^:]*|(s3|gs|az)://.*"   # a colon selects a LoRA adapter
+  stages: {loading the model: Load weight begin, warming up: Load weight end}
   gpu_image: lmsysorg/sglang:v0.5.23
   cpu_image: lmsysorg/sglang:v0.5.20-xeon
 

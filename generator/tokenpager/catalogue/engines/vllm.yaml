@@ -29,6 +29,19 @@ launch:
   env: {VLLM_NO_USAGE_STATS: 1}
   cpu_env: {VLLM_CPU_KVCACHE_SPACE: 1}   # GiB; left alone, the CPU build sizes its cache from the machine's RAM
   key_variable: VLLM_API_KEY
+  stages:
+    loading the model: Starting to load model|Loading model from scratch
+    warming up: Loading weights took
+    starting its API server: init engine \(profile|Starting vLLM server
+  hints:
+    less than desired (GPU|CPU) memory utilization: >-
+      Other programs hold part of the memory that vLLM asks for, 92% of it by default. Lower its share in serve.args,
+      as in [--gpu-memory-utilization, 0.6].
+    No available memory for the cache blocks|larger than the available KV cache memory: >-
+      The model leaves too little memory for the KV cache. Raise --gpu-memory-utilization in serve.args, or lower
+      --max-model-len.
+    NVIDIA driver on your system is too old|CUDA driver version is insufficient: >-
+      The default build of vLLM needs NVIDIA driver 580 or newer. Upgrade the driver, or install vLLM's cu129 build.
   gpu_image: vllm/vllm-openai:v0.32.0
   cpu_image: vllm/vllm-openai-cpu:v0.32.0
 

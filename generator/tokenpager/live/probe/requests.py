@@ -156,10 +156,16 @@ class RequestCounts:
     """The probe's own requests, counted as the engine counts them, so that the rules can take them out again."""
 
     def __init__(self, target: Target) -> None:
-        self._target = target
         self._lock = threading.Lock()
         self.outcomes = dict.fromkeys(Outcome, 0)
-        self.slo_results = {(slo.name, result): 0 for slo in target.slos for result in ("good", "bad")}
+        self.slo_results: dict[tuple[str, str], int] = {}
+        self.follow(target)
+
+    def follow(self, target: Target) -> None:
+        """Counts for this target's SLOs from now on."""
+        keys = [(slo.name, result) for slo in target.slos for result in ("good", "bad")]
+        with self._lock:
+            self._target, self.slo_results = target, {key: self.slo_results.get(key, 0) for key in keys}
 
     def count(self, result: Result, *, one_token: bool) -> None:
         with self._lock:

@@ -45,15 +45,15 @@ _HELP = {
 class Exporter(Collector):
     """Reads the watchers at each scrape, so a replica that has gone leaves no series."""
 
-    def __init__(self, fleets: Sequence[Fleet]) -> None:
-        self._fleets = fleets
+    def __init__(self, server: "ProbeServer") -> None:
+        self._server = server
 
     def collect(self) -> Iterable[Metric]:
         families = {
             name: Metric(name.removesuffix("_total"), text, "counter" if name.endswith("_total") else "gauge")
             for name, text in _HELP.items()
         }
-        for fleet in self._fleets:
+        for fleet in self._server.fleets.values():
             target = {names.TARGET: fleet.probed.target.name}
             families[names.PROBE_DISCOVERY_OK].add_sample(names.PROBE_DISCOVERY_OK, target, fleet.discovery_ok)
             for watcher in fleet.watchers.values():
@@ -90,7 +90,7 @@ class ProbeServer(ThreadingHTTPServer):
     def __init__(self, host: str, port: int, fleets: Sequence[Fleet]) -> None:
         self.fleets = {fleet.probed.target.name: fleet for fleet in fleets}
         self.registry = CollectorRegistry()
-        self.registry.register(Exporter(fleets))
+        self.registry.register(Exporter(self))
         ProcessCollector(registry=self.registry)
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         try:

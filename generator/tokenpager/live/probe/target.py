@@ -27,9 +27,9 @@ class Replica:
         return (self.name, *(value for _, value in self.group))
 
 
-@dataclass(frozen=True)
+@dataclass
 class ProbeTarget:
-    """A target, with everything that the spec says about reaching it."""
+    """A target, with everything that the spec says about reaching it. A reload replaces its target and plan."""
 
     target: Target
     plan: Plan

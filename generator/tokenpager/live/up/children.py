@@ -73,9 +73,9 @@ class Child:
                             found.append(process)
         return found
 
-    def log_tail(self, lines: int = 15) -> str:
+    def log_tail(self, lines: int = 15, since: int = 0) -> str:
         with self.log.open("rb") as file:
-            file.seek(max(0, self.log.stat().st_size - 16384))
+            file.seek(max(since, self.log.stat().st_size - 16384))
             return "\n".join(file.read().decode(errors="replace").splitlines()[-lines:])
 
     def signal_group(self, number: int) -> None:

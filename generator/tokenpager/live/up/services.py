@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from tokenpager.catalogue.launch import Launch
 from tokenpager.clients.http import read_secret
 from tokenpager.document import Key
 from tokenpager.errors import UserError, suggest
@@ -21,17 +22,20 @@ from tokenpager.render.layout import PROBE_SPEC, Layout, port_of, published_port
 from tokenpager.spec.passthrough import walk
 
 LOOPBACK = "127.0.0.1"
+GPUS = "gpu exporter"  # no target can have this name
 
 
 @dataclass(frozen=True)
 class Service:
     name: str
-    role: Literal["monitor", "engine", "viewer"]
+    role: Literal["monitor", "engine", "exporter", "viewer"]
     command: tuple[str, ...]
     address: str
     ready_path: str
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     hint: str | None = None  # a likely reason if it does not start
+    reloads: str | None = None  # if it rereads its files on SIGHUP: the prefix of the metrics that tell of that
+    launch: Launch = field(default_factory=Launch, compare=False)
 
     @property
     def url(self) -> str:
@@ -66,14 +70,18 @@ def host_layout(plan: Plan, root: Path, bundle: Path, public: Collection[str] = 
     )
 
 
-def services_of(plan: Plan, layout: HostLayout, data: Path, grafana: list[str] | None) -> list[Service]:
-    """Reports every missing program, missing file and busy port at once."""
+def services_of(
+    plan: Plan, layout: HostLayout, data: Path, grafana: list[str] | None, running: Mapping[str, str] | None = None
+) -> list[Service]:
+    """Reports every missing program, missing file and busy port at once. `running` has the addresses that we hold."""
     makers: list[tuple[Callable[..., Service], str, Key]] = [
         (_alertmanager, layout.alertmanager, ("stack", "ports", "alertmanager")),
         (_prometheus, layout.prometheus, ("stack", "ports", "prometheus")),
     ]
     if any(target.probed for target in plan.targets):
         makers.append((_probe, layout.probe, ("stack", "ports", "probe")))
+    if layout.gpu_exporter:
+        makers.append((_gpu_exporter, layout.gpu_exporter, ("gpus", "urls")))
     if grafana:
         makers.append((partial(_grafana, grafana), layout.grafana, ("stack", "ports", "grafana")))
     makers += [(partial(_engine, name), at, ("targets", name, "serve", "port")) for name, at in layout.engines.items()]
@@ -84,6 +92,8 @@ def services_of(plan: Plan, layout: HostLayout, data: Path, grafana: list[str] |
             services.append(make(plan, layout, data))
         except UserError as error:
             problems.append(str(error))
+        if address in (running or {}).values():
+            continue
         if reason := obstacle(layout.listen(address).rpartition(":")[0], port_of(address)):
             fix = f"set `{'.'.join(map(str, port_key))}` to a free one"
             problems.append(f"{plan.document.place(port_key)}: port {port_of(address)} {reason} {fix}")
@@ -104,20 +114,27 @@ def _missing_files(plan: Plan, layout: Layout) -> Iterator[str]:
 def _prometheus(plan: Plan, layout: HostLayout, data: Path) -> Service:
     program = programs.monitoring_program("prometheus")
     flags = [*prometheus.flags(plan, layout, str(data / "prometheus")), *programs.prometheus_ui_flags(program)]
-    return Service("prometheus", "monitor", (program, *flags), layout.prometheus, "/-/ready")
+    return Service("prometheus", "monitor", (program, *flags), layout.prometheus, "/-/ready", reloads="prometheus")
 
 
 def _alertmanager(plan: Plan, layout: HostLayout, data: Path) -> Service:
     program = programs.monitoring_program("alertmanager")
     flags = alertmanager.flags(plan, layout, str(data / "alertmanager"))
     hint = alertmanager.version_notice(plan)
-    return Service("alertmanager", "monitor", (program, *flags), layout.alertmanager, "/-/ready", hint=hint)
+    return Service(
+        "alertmanager", "monitor", (program, *flags), layout.alertmanager, "/-/ready", hint=hint, reloads="alertmanager"
+    )
 
 
 def _probe(plan: Plan, layout: HostLayout, data: Path) -> Service:
     options = ("--spec", layout.path(PROBE_SPEC), "--listen", layout.listen(layout.probe))
     command = (sys.executable, "-P", "-m", "tokenpager", "probe", *options)
-    return Service("probe", "monitor", command, layout.probe, "/health")
+    return Service("probe", "monitor", command, layout.probe, "/health", reloads="tokenpager_probe")
+
+
+def _gpu_exporter(plan: Plan, layout: HostLayout, data: Path) -> Service:
+    command = (sys.executable, "-P", "-m", "tokenpager.live.up.nvml", str(layout.gpu_exporter))
+    return Service(GPUS, "exporter", command, str(layout.gpu_exporter), "/metrics")
 
 
 def _grafana(command: list[str], plan: Plan, layout: HostLayout, data: Path) -> Service:
@@ -138,7 +155,15 @@ def _engine(name: str, plan: Plan, layout: HostLayout, data: Path) -> Service:
     program = programs.engine_program(engine.launch, on_cpu=name not in gpus)
     secrets = {variable: read_secret(Path(path)) for variable, path in engine.secret_env.items()}
     env = {**_own_gpus(name, gpus), **engine.env, **secrets}
-    return Service(name, "engine", (*program, *engine.arguments), layout.engines[name], engine.launch.health_path, env)
+    return Service(
+        name,
+        "engine",
+        (*program, *engine.arguments),
+        layout.engines[name],
+        engine.launch.health_path,
+        env,
+        launch=engine.launch,
+    )
 
 
 def _own_gpus(name: str, indices: Mapping[str, range]) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """One service's life: starting, ready, and what follows a crash."""
 
 import os
+import re
 import shutil
 import time
 from pathlib import Path
@@ -16,10 +17,12 @@ LONGEST_PAUSE = 60
 
 
 class Supervised:
-    def __init__(self, service: Service, logs: Path, cwd: Path) -> None:
+    def __init__(self, service: Service, logs: Path, cwd: Path, *, is_vital: bool) -> None:
+        """If a vital one never gets ready, the whole stack stops."""
         self.service = service
-        self._log = logs / f"{'engine-' if service.role == 'engine' else ''}{service.name}.log"
-        self._cwd = cwd
+        self._log = logs / f"{'engine-' if service.role == 'engine' else ''}{service.name.replace(' ', '-')}.log"
+        self._cwd, self._is_vital = cwd, is_vital
+        self.stage, self._hint, self._bytes_read = "", service.hint, 0
         self._has_been_ready = False
         self._pause = 1
         if self._log.exists():
@@ -42,14 +45,32 @@ class Supervised:
         if self.state in ("starting", "ready") and self.child.process.poll() is not None:
             return self._after_exit()
         if self.state == "starting" and self._answers():
-            news = f"{self.service.name} is ready at {self.service.url}, after {self.seconds_in_state:.0f} s"
+            news = f"{self.service.name} is ready, after {self.seconds_in_state:.0f} s"
             self._has_been_ready = True
             self._enter("ready")
             return news
         if self.state == "restarting" and self.seconds_in_state >= self._pause:
             self._restart()
         self._trim_log()
-        return None
+        return self._next_stage() if self.state == "starting" else None
+
+    def _next_stage(self) -> str | None:
+        """Reads on in its log, for the lines that its catalogue file knows."""
+        try:
+            with self._log.open("rb") as file:
+                file.seek(self._bytes_read)
+                text = file.read().rpartition(b"\n")[0]
+        except OSError:
+            return None
+        self._bytes_read += len(text)
+        launch, logged = self.service.launch, text.decode(errors="replace")
+        self._hint = next((hint for line, hint in launch.hints.items() if re.search(line, logged)), self._hint)
+        stages = list(launch.stages)
+        ahead = stages[stages.index(self.stage) + 1 :] if self.stage else stages
+        if not (reached := [stage for stage in ahead if re.search(launch.stages[stage], logged)]):
+            return None
+        self.stage = reached[-1]
+        return f"{self.service.name} is {self.stage}, after {self.seconds_in_state:.0f} s"
 
     def _answers(self) -> bool:
         # SGLang's /health generates a token, and takes over a second.
@@ -64,8 +85,9 @@ class Supervised:
         code = self.child.process.returncode
         ending = f"{self.service.name} " + (f"was killed by signal {-code}" if code < 0 else f"exited with code {code}")
         evidence = f"The end of {self._log}:\n{self.child.log_tail()}"
-        if not self._has_been_ready and self.service.role != "viewer":
-            raise UserError(f"{ending} before it was ready. {evidence}\n{self.service.hint or ''}".rstrip())
+        if not self._has_been_ready and self._is_vital:
+            self._next_stage()
+            raise UserError(f"{ending} before it was ready. {evidence}\n\n{self._hint or ''}".rstrip())
         if self.service.role == "engine" or not self._has_been_ready:
             self._enter("exited")
             return f"{ending}. Monitoring goes on; run `tokenpager up` again to start it. {evidence}"

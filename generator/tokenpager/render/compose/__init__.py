@@ -5,9 +5,9 @@ from typing import Any
 from tokenpager.plan import Plan
 from tokenpager.render.compose import gpu_exporter, monitoring, probe_image, secrets
 from tokenpager.render.compose.checks import check_stack
-from tokenpager.render.compose.inference import engine_service
+from tokenpager.render.compose.inference import engine_services
 from tokenpager.render.compose.syntax import escaped
-from tokenpager.render.layout import GPU_EXPORTER, Layout, compose_layout, service_name
+from tokenpager.render.layout import GPU_EXPORTER, Layout, compose_layout
 from tokenpager.render.services import service_files
 from tokenpager.render.yamltext import dump
 
@@ -29,7 +29,7 @@ def files(plan: Plan) -> dict[str, str]:
 
 
 def _project(plan: Plan, layout: Layout) -> dict[str, Any]:
-    services = {service_name(name): engine_service(plan, layout, name) for name in layout.engines}
+    services = engine_services(plan, layout)
     if layout.gpu_exporter:
         services[GPU_EXPORTER] = gpu_exporter.service(plan, layout)
     services |= monitoring.services(plan, layout)

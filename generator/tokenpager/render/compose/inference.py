@@ -3,9 +3,19 @@
 from typing import Any
 
 from tokenpager.plan import Plan
-from tokenpager.render.compose.syntax import Service, bind, healthcheck, nvidia, published, python_get, shell, volume
+from tokenpager.render.compose.syntax import (
+    Interpolated,
+    Service,
+    bind,
+    healthcheck,
+    nvidia,
+    published,
+    python_get,
+    shell,
+    volume,
+)
 from tokenpager.render.engines import engine_command, gpu_indices, model_location
-from tokenpager.render.layout import CONTAINER_ROOT, Layout, copied_to, port_of, published_port
+from tokenpager.render.layout import CONTAINER_ROOT, Layout, copied_to, port_of, published_port, service_name
 from tokenpager.units import duration
 
 _MODEL_CACHE = "/root/.cache/huggingface"
@@ -13,14 +23,21 @@ _MODEL_CACHE = "/root/.cache/huggingface"
 _WITH_KEY = 'key=$(tr -d "\\r" < "$2"); export "$1=$key"; shift 2; exec "$@"'
 
 
-def engine_service(plan: Plan, layout: Layout, name: str) -> Service:
+def engine_services(plan: Plan, layout: Layout) -> dict[str, Service]:
+    services = {service_name(name): _service(plan, layout, name) for name in layout.engines}
+    # One variable cannot replace different images, so then each service has its own.
+    is_shared = len({service["image"] for service in services.values()}) == 1
+    for name, service in services.items():
+        variable = "ENGINE_IMAGE" if is_shared else f"ENGINE_IMAGE_{name.upper().replace('-', '_')}"
+        service["image"] = Interpolated(f"${{{variable}:-{service['image']}}}")
+    return services
+
+
+def _service(plan: Plan, layout: Layout, name: str) -> Service:
     entry, command = plan.spec.targets[name], engine_command(plan, layout, name)
     serve, port = entry.serve, port_of(layout.engines[name])
     assert serve
     launch = command.launch
-    if not (image := serve.image or (launch.gpu_image if serve.gpus else launch.cpu_image)):
-        problem = f"no image is known for {entry.engine} on a {'GPU' if serve.gpus else 'CPU'}"
-        raise plan.document.error(("targets", name, "serve"), f"serve: {problem}; name one under `image`")
     entrypoint = launch.image_program or launch.program
     for variable in command.secret_env:
         entrypoint = shell(_WITH_KEY, variable, f"{CONTAINER_ROOT}/{copied_to(entry.api_key_file or '')}", *entrypoint)
@@ -29,7 +46,7 @@ def engine_service(plan: Plan, layout: Layout, name: str) -> Service:
     # A variable without a value is taken from the shell, and left unset if the shell lacks it.
     passed = dict.fromkeys(sorted({"HF_TOKEN", *serve.pass_env}))
     return {
-        "image": image,
+        "image": _image(plan, name),
         "entrypoint": entrypoint,
         "command": command.arguments,
         "environment": {**launch.image_env, **command.env, **passed},
@@ -42,6 +59,16 @@ def engine_service(plan: Plan, layout: Layout, name: str) -> Service:
         "healthcheck": healthcheck(check, start_period=duration(entry.startup_grace), timeout="25s"),
         **_hardware(plan, name),
     }
+
+
+def _image(plan: Plan, name: str) -> str:
+    entry = plan.spec.targets[name]
+    serve, launch = entry.serve, plan.catalogue.engines[entry.engine].launch
+    assert serve
+    if not (image := serve.image or (launch.gpu_image if serve.gpus else launch.cpu_image)):
+        problem = f"no image is known for {entry.engine} on a {'GPU' if serve.gpus else 'CPU'}"
+        raise plan.document.error(("targets", name, "serve"), f"serve: {problem}; name one under `image`")
+    return image
 
 
 def _hardware(plan: Plan, name: str) -> dict[str, Any]:

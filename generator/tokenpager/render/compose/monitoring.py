@@ -5,6 +5,7 @@ import posixpath
 from tokenpager.plan import Plan
 from tokenpager.render import alertmanager, prometheus, provisioning
 from tokenpager.render.compose import images, probe_image
+from tokenpager.render.compose.reloading import reloading
 from tokenpager.render.compose.syntax import (
     Interpolated,
     Service,
@@ -57,6 +58,7 @@ def _prometheus(plan: Plan, layout: Layout) -> Service:
     port = port_of(layout.prometheus)
     return {
         "image": images.PROMETHEUS,
+        "entrypoint": [*reloading(layout, PROMETHEUS_CONFIG, "alerts"), "/bin/prometheus"],
         "command": prometheus.flags(plan, layout, "/prometheus"),
         "ports": published("PROMETHEUS_BIND", plan.spec.stack.ports.prometheus, port),
         "volumes": [from_bundle(PROMETHEUS_CONFIG), from_bundle("alerts"), volume("prometheus", "/prometheus")],
@@ -68,10 +70,10 @@ def _prometheus(plan: Plan, layout: Layout) -> Service:
 
 def _alertmanager(plan: Plan, layout: Layout) -> Service:
     port, said = port_of(layout.alertmanager), "\n".join(f"tokenpager: {notice}" for notice in notices(plan))
-    announce = shell('printf "%s\\n" "$1" >&2; shift; exec "$@"', said, "/bin/alertmanager")
+    announce = shell('printf "%s\\n" "$1" >&2; shift; exec "$@"', said) if said else []
     return {
         "image": images.ALERTMANAGER,
-        **({"entrypoint": announce} if said else {}),
+        "entrypoint": [*announce, *reloading(layout, ALERTMANAGER_CONFIG), "/bin/alertmanager"],
         "command": alertmanager.flags(plan, layout, "/alertmanager"),
         # It reads some secrets relative to its configuration, and others relative to where it runs.
         "working_dir": layout.path(posixpath.dirname(ALERTMANAGER_CONFIG)),
@@ -100,6 +102,7 @@ def _probe(plan: Plan, layout: Layout) -> Service:
         "build": probe_image.build(plan),
         # Without a name to pull, build at every start: the cache makes it quick, and an upgrade takes effect.
         **({"image": image} if image else {"pull_policy": "build"}),
+        "entrypoint": [*reloading(layout, PROBE_SPEC), "tokenpager"],
         "command": ["probe", "--spec", layout.path(PROBE_SPEC), "--listen", layout.listen(layout.probe)],
         "ports": published("PROBE_BIND", plan.spec.stack.ports.probe, port),
         "volumes": [from_bundle(PROBE_SPEC)],
