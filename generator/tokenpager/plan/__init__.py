@@ -9,6 +9,7 @@ from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.document import Document
 from tokenpager.model import Engine, Labels, Target
 from tokenpager.plan.checks import check_alerts, check_signals, check_targets
+from tokenpager.plan.notes import spec_notes
 from tokenpager.plan.slos import check_slo_references, slos_of
 from tokenpager.plan.timing import Timing
 from tokenpager.promql import Matcher, equals, one_of
@@ -27,7 +28,7 @@ class Plan:
     targets: tuple[Target, ...]
     gpu_matchers: tuple[Matcher, ...]
     expects_gpus: bool
-    notes: tuple[str, ...]  # what was skipped or rounded, for the user to read
+    notes: tuple[str, ...]  # what was skipped, rounded or left unprotected, for the user to read
     catalogue_files: tuple[Document, ...] = ()  # the spec's own, for programs that run where the files are not
 
     @property
@@ -50,10 +51,9 @@ def make_plan(file: SpecFile) -> Plan:
     check_alerts(file)
     notes: list[str] = []
     targets = tuple(_target(name, file, catalogue, notes) for name in sorted(spec.targets))
-    unmapped = [name for name, entry in sorted(spec.targets.items()) if not entry.gpus]
-    if spec.gpus.price_per_hour and unmapped and len(targets) > 1:
-        notes.append(f"no cost or energy panels for {', '.join(unmapped)}: say which GPUs serve each, under its `gpus`")
     serves_on_gpus = any(target.serve and target.serve.gpus for target in spec.targets.values())
+    expects_gpus = bool(spec.gpus.urls or spec.gpus.selector or serves_on_gpus)
+    notes += spec_notes(spec, targets, expects_gpus)
     return Plan(
         spec=spec,
         document=file.document,
@@ -62,7 +62,7 @@ def make_plan(file: SpecFile) -> Plan:
         timing=Timing(spec.scrape_interval),
         targets=targets,
         gpu_matchers=(equals("job", names.GPU_JOB),) if spec.gpus.urls else matchers_of(spec.gpus.selector),
-        expects_gpus=bool(spec.gpus.urls or spec.gpus.selector or serves_on_gpus),
+        expects_gpus=expects_gpus,
         notes=tuple(dict.fromkeys(notes)),
         catalogue_files=file.catalogue,
     )

@@ -29,34 +29,36 @@ def check_slo_references(file: SpecFile, catalogue: Catalogue) -> None:
 
 
 def slos_of(target: str, engine: Engine, file: SpecFile, catalogue: Catalogue, notes: list[str]) -> tuple[Slo, ...]:
-    if not file.spec.slos:
-        return _default_slos(target, engine, file, catalogue, notes)
-    return tuple(
-        _checked_slo(name, entry, engine, file, catalogue.signals[entry.signal], notes)
-        for name, entry in sorted(file.spec.slos.items())
+    spec = file.spec
+    own = {
+        name: _checked_slo(name, entry, engine, file, catalogue.signals[entry.signal], notes)
+        for name, entry in sorted(spec.slos.items())
         if entry.targets is None or target in entry.targets
-    )
-
-
-def _default_slos(
-    target: str, engine: Engine, file: SpecFile, catalogue: Catalogue, notes: list[str]
-) -> tuple[Slo, ...]:
-    slos = []
-    for name, fields in DEFAULTS.items():
-        entry = SloSpec.model_validate(fields)
+    }
+    keeps_defaults = not spec.slos if spec.default_slos is None else spec.default_slos
+    defaults = []
+    for name in (name for name in DEFAULTS if name not in own):
+        entry = SloSpec.model_validate(DEFAULTS[name])
         signal = catalogue.signals[entry.signal]
-        threshold = units.parse_duration(entry.under)
-        if signal.name not in engine.sources:
-            reason = engine.why_lacking(signal.name)
-        elif name == "first_token" and file.spec.targets[target].task == "embed":
-            reason = "an embedding has no first token"
-        elif threshold not in _edges(engine, signal):
-            reason = f"{entry.under} is not one of its bucket edges"
-        else:
-            slos.append(_slo(name, entry, signal, threshold))
-            continue
-        notes.append(f"target {target} gets no default SLO on {signal.name}: {reason}")
-    return tuple(slos)
+        if not (reason := _unsupported(entry, engine, signal, spec.targets[target].task)):
+            defaults.append(_slo(name, entry, signal, units.parse_duration(entry.under)))
+        elif keeps_defaults:
+            notes.append(f"target {target} gets no default SLO on {signal.name}: {reason}")
+    slos = (*(defaults if keeps_defaults else ()), *own.values())
+    if not slos:
+        remedy = ": add `default_slos: true` to keep the defaults beside your own SLOs" if defaults else ""
+        notes.append(f"target {target} has no SLO, so it has no error budget and no burn-rate alert{remedy}")
+    return slos
+
+
+def _unsupported(default: SloSpec, engine: Engine, signal: Signal, task: str) -> str | None:
+    if signal.name not in engine.sources:
+        return engine.why_lacking(signal.name)
+    if signal.name == "time_to_first_token" and task == "embed":
+        return "an embedding has no first token"
+    if units.parse_duration(default.under) not in _edges(engine, signal):
+        return f"{default.under} is not one of its bucket edges"
+    return None
 
 
 def _checked_slo(name: str, entry: SloSpec, engine: Engine, file: SpecFile, signal: Signal, notes: list[str]) -> Slo:

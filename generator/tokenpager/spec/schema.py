@@ -112,6 +112,7 @@ class Spec(Section):
     targets: dict[Name, TargetSpec] = Field(min_length=1)
     gpus: GpusSpec = GpusSpec()
     slos: dict[Name, SloSpec] = {}
+    default_slos: bool | None = Field(None, description="Keep the default SLOs. By default, only without `slos`.")
     signals: dict[SignalName, SignalEntry] = {}
     alerts: dict[str, AlertOverride] = {}
     dashboards: DashboardsSpec = DashboardsSpec()
