@@ -11,6 +11,7 @@ from tokenpager.monitors.alerts import (
     blind_spots,
     check_thresholds,
     error_ratio,
+    estimates,
     failures,
     gpus,
     replicas,
@@ -45,7 +46,7 @@ def _target_group(plan: Plan, target: Target) -> RuleGroup:
         *_copies(scope),
         *(
             rule
-            for topic in (stalls, error_ratio, failures, slos, blind_spots)
+            for topic in (stalls, error_ratio, failures, slos, estimates, blind_spots)
             for rule in topic.recording_rules(scope)
         ),
         *alerting_rules(plan, "target", scope),

@@ -1011,11 +1011,11 @@ groups:
     interval: 15s
     rules:
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[5m]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[5m])) * 15, 0)
         labels:
           window: 5m
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[5m]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[5m])) * 15, 0)
         labels:
           window: 5m
       - record: tokenpager:slo:bad_share
@@ -1023,11 +1023,11 @@ groups:
         labels:
           window: 5m
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[30m]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[30m])) * 15, 0)
         labels:
           window: 30m
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[30m]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[30m])) * 15, 0)
         labels:
           window: 30m
       - record: tokenpager:slo:bad_share
@@ -1035,11 +1035,11 @@ groups:
         labels:
           window: 30m
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[1h]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[1h])) * 15, 0)
         labels:
           window: 1h
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[1h]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[1h])) * 15, 0)
         labels:
           window: 1h
       - record: tokenpager:slo:bad_share
@@ -1047,11 +1047,11 @@ groups:
         labels:
           window: 1h
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[6h]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[6h])) * 15, 0)
         labels:
           window: 6h
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[6h]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[6h])) * 15, 0)
         labels:
           window: 6h
       - record: tokenpager:slo:bad_share
@@ -1062,11 +1062,11 @@ groups:
     interval: 2m
     rules:
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[2h]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[2h])) * 15, 0)
         labels:
           window: 2h
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[2h]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[2h])) * 15, 0)
         labels:
           window: 2h
       - record: tokenpager:slo:bad_share
@@ -1074,11 +1074,11 @@ groups:
         labels:
           window: 2h
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[1d]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[1d])) * 15, 0)
         labels:
           window: 1d
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[1d]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[1d])) * 15, 0)
         labels:
           window: 1d
       - record: tokenpager:slo:bad_share
@@ -1086,11 +1086,11 @@ groups:
         labels:
           window: 1d
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[3d]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[3d])) * 15, 0)
         labels:
           window: 3d
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[3d]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[3d])) * 15, 0)
         labels:
           window: 3d
       - record: tokenpager:slo:bad_share
@@ -1098,11 +1098,11 @@ groups:
         labels:
           window: 3d
       - record: tokenpager:slo:bad
-        expr: clamp_min(sum_over_time(tokenpager:slo:bad_rate[30d]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:bad_rate[30d])) * 15, 0)
         labels:
           window: 30d
       - record: tokenpager:slo:events
-        expr: clamp_min(sum_over_time(tokenpager:slo:events_rate[30d]) * 15, 0)
+        expr: clamp_min(sum without (part) (sum_over_time(tokenpager:slo:events_rate[30d])) * 15, 0)
         labels:
           window: 30d
       - record: tokenpager:slo:bad_share

@@ -571,10 +571,10 @@ groups:
       - record: tokenpager:failures:recovered
         expr: |-
           group by (model_name) (
-            last_over_time(tokenpager:failures:bad_rate{target="chat"}[30m])
+            last_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[30m])
             and on () tokenpager:target:recently_paged{target="chat"}
-            unless tokenpager:failures:bad_rate{target="chat"}
-            > (tokenpager:failures:events_rate{target="chat"} > 0) * 0.05
+            unless tokenpager:failures:bad_rate{target="chat", part=""}
+            > (tokenpager:failures:events_rate{target="chat", part=""} > 0) * 0.05
           )
         labels:
           target: chat
@@ -627,10 +627,10 @@ groups:
       - record: tokenpager:slo:recovered
         expr: |-
           group by (model_name) (
-            last_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[30m])
+            last_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}[30m])
             and on () tokenpager:target:recently_paged{target="chat"}
-            unless tokenpager:slo:bad_rate{target="chat", slo="queue"}
-            > (tokenpager:slo:events_rate{target="chat", slo="queue"} > 0) * 0.06
+            unless tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}
+            > (tokenpager:slo:events_rate{target="chat", slo="queue", part=""} > 0) * 0.06
           )
         labels:
           target: chat
@@ -724,10 +724,10 @@ groups:
       - record: tokenpager:slo:recovered
         expr: |-
           group by (model_name) (
-            last_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[30m])
+            last_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}[30m])
             and on () tokenpager:target:recently_paged{target="chat"}
-            unless tokenpager:slo:bad_rate{target="chat", slo="first_token"}
-            > (tokenpager:slo:events_rate{target="chat", slo="first_token"} > 0) * 0.06
+            unless tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}
+            > (tokenpager:slo:events_rate{target="chat", slo="first_token", part=""} > 0) * 0.06
           )
         labels:
           target: chat
@@ -772,6 +772,162 @@ groups:
           target: chat
           slo: first_token
           window: 3d
+      - record: tokenpager:replica:struggling
+        expr: |-
+          group by (instance) (
+            (
+              sum by (instance, model_name) (rate(tokenpager:responses_total{target="chat"}[40s])) > 0.083
+              or (
+                sum by (instance, model_name) (rate(tokenpager:responses_total{target="chat"}[40s])) > 0
+                and sum by (instance, model_name) (min_over_time(tokenpager:running{target="chat"}[40s])) > 0
+              )
+            )
+            and sum by (instance, model_name) (rate(tokenpager:progress_total{target="chat"}[40s])) == 0
+          )
+        labels:
+          target: chat
+          reason: hung
+      - record: tokenpager:replica:struggling
+        expr: |-
+          group by (instance) (
+            sum by (instance, model_name) (min_over_time(tokenpager:waiting{target="chat"}[40s]))
+            > (sum by (instance, model_name) (rate(tokenpager:responses_total{target="chat"}[40s])) > 0) * 2
+          )
+        labels:
+          target: chat
+          reason: backlog
+      - record: tokenpager:replica:struggling
+        expr: |-
+          group by (instance) (
+            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|EngineStalled|ModelVanished|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
+          )
+        labels:
+          target: chat
+          reason: paged
+      - record: tokenpager:replica:given_up_rate
+        expr: |-
+          sum by (instance, model_name) (
+            irate(tokenpager:aborts_total{target="chat"}[40s]) and tokenpager:aborts_total{target="chat"}
+          )
+          and on (instance) last_over_time(tokenpager:replica:struggling{target="chat"}[40s])
+        labels:
+          target: chat
+      - record: tokenpager:replica:probe_given_up_rate
+        expr: |-
+          irate(tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}[40s])
+          and tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}
+          and on (instance) last_over_time(tokenpager:replica:struggling{target="chat"}[40s])
+        labels:
+          target: chat
+      - record: tokenpager:slo:bad_rate
+        expr: |-
+          sum by (model_name) (
+            clamp_min(
+              sum by (instance, model_name) (
+                irate(tokenpager:responses_total{target="chat"}[40s])
+                and tokenpager:responses_total{target="chat"}
+              )
+              - sum by (instance, model_name) (
+                irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
+                and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+              ),
+              0
+            )
+            < sum by (instance, model_name) (tokenpager:replica:given_up_rate{target="chat"})
+            or sum by (instance, model_name) (tokenpager:replica:given_up_rate{target="chat"})
+          )
+        labels:
+          target: chat
+          slo: queue
+          part: given_up
+      - record: tokenpager:slo:bad_rate
+        expr: |-
+          sum by (model_name) (
+            clamp_min(
+              sum by (instance, model_name) (
+                irate(tokenpager:responses_total{target="chat"}[40s])
+                and tokenpager:responses_total{target="chat"}
+              )
+              - sum by (instance, model_name) (
+                irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
+                and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+              ),
+              0
+            )
+            < sum by (instance, model_name) (tokenpager:replica:given_up_rate{target="chat"})
+            or sum by (instance, model_name) (tokenpager:replica:given_up_rate{target="chat"})
+          )
+        labels:
+          target: chat
+          slo: first_token
+          part: given_up
+      - record: tokenpager:model:down
+        expr: |-
+          (
+            (
+              (
+                tokenpager:model:down{target="chat"}
+                or (
+                  last_over_time(tokenpager:model:replicas{target="chat"}[1h])
+                  unless tokenpager:model:renamed{target="chat"}
+                )
+              )
+              and on () (
+                tokenpager:target:missing_replicas{target="chat"}
+                and on () tokenpager:target:replicas{target="chat"} == 0
+              )
+            )
+            or (
+              last_over_time(tokenpager:model:replicas{target="chat"}[1h])
+              unless tokenpager:model:renamed{target="chat"}
+              unless tokenpager:model:replicas{target="chat"}
+              and on () (
+                tokenpager:target:replicas{target="chat"} > 0
+                unless on () tokenpager:model:replicas{target="chat", model_name=""}
+              )
+            )
+          ) * 0 + 1
+        labels:
+          target: chat
+      - record: tokenpager:slo:usual_rate
+        expr: |-
+          sum by (model_name, slo) (
+            sum_over_time(tokenpager:slo:events_rate{target="chat", part!="no_replica"}[1h])
+          )
+          / max by (model_name, slo) (count_over_time(tokenpager:slo:events_rate{target="chat", part=""}[1h]))
+          unless on (model_name) tokenpager:model:replicas{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:slo:missed_rate
+        expr: |-
+          (
+            max by (model_name, slo) (last_over_time(tokenpager:slo:missed_rate{target="chat"}[70s]))
+            or max by (model_name, slo) (tokenpager:slo:usual_rate{target="chat"} > 0)
+            or max by (model_name, slo) (
+              tokenpager:slo:events{target="chat", window="3d"} / 259200
+              and on (model_name, slo) tokenpager:slo:usual_rate{target="chat"}
+            )
+          )
+          and on (model_name) tokenpager:model:down{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:slo:bad_rate
+        expr: |-
+          (
+            tokenpager:slo:missed_rate{target="chat"}
+            and count_over_time(tokenpager:slo:missed_rate{target="chat"}[55s]) >= 4
+          )
+          or (
+            tokenpager:slo:missed_rate{target="chat"}
+            and count_over_time(tokenpager:slo:missed_rate{target="chat"}[40s]) >= 3
+          ) * 3
+        labels:
+          target: chat
+          part: no_replica
+      - record: tokenpager:slo:events_rate
+        expr: tokenpager:slo:bad_rate{target="chat", part!=""}
+        labels:
+          target: chat
       - record: tokenpager:target:used
         expr: |-
           group(
@@ -853,11 +1009,11 @@ groups:
       - alert: ErrorRateHigh
         expr: |-
           clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[175s]) > 0.033),
+            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
             1
           ) > 0.05
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[30m]) * 15 > 9.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[30m]) * 15 > 9.5
           unless on (model_name) tokenpager:failures:recovered{target="chat"}
         for: 5m
         labels:
@@ -1013,12 +1169,12 @@ groups:
       - alert: RequestsFailing
         expr: |-
           clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat"}[25s]) > 0.033),
+            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
             1
           ) > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat"}[175s]) * 15 > 4.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
         for: 1m
         labels:
           severity: page
@@ -1083,12 +1239,12 @@ groups:
       - alert: SloBurnSevere
         expr: |-
           clamp_max(
-            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s])
-            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="queue"}[25s]) > 0.033),
+            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}[25s])
+            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="queue", part=""}[25s]) > 0.033),
             1
           ) > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue"}[175s]) * 15 > 4.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}[175s]) * 15 > 4.5
         for: 1m
         labels:
           severity: page
@@ -1103,12 +1259,12 @@ groups:
       - alert: SloBurnSevere
         expr: |-
           clamp_max(
-            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s])
-            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="first_token"}[25s]) > 0.033),
+            sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}[25s])
+            / (sum_over_time(tokenpager:slo:events_rate{target="chat", slo="first_token", part=""}[25s]) > 0.033),
             1
           ) > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token"}[175s]) * 15 > 4.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}[25s] offset 15s) * 15 > 0.5
+          and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}[175s]) * 15 > 4.5
         for: 1m
         labels:
           severity: page

@@ -8,7 +8,7 @@ from tokenpager import names
 from tokenpager.model import RecordingRule
 from tokenpager.monitors.alerts.definition import Outage, outage_pages
 from tokenpager.monitors.scope import Scope
-from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of, select
+from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of
 from tokenpager.units import duration
 
 SEVERE_MIN_BAD = 5
@@ -16,6 +16,8 @@ SLOW_MIN_BAD = 10
 AFTERMATH = "30m"
 # Rates are floats, so counts are compared half an event low.
 HALF_EVENT = Decimal("0.5")
+# What the engine counted, as against what `estimates` adds.
+OBSERVED = equals(names.PART, "")
 
 
 def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
@@ -25,11 +27,22 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
             (names.REPLICA_PROBE_SLO_REQUESTS, names.PROBE_SLO_REQUESTS, (names.SLO, "result")),
         ):
             yield scope.record(name, scope.with_model(scope.from_probe(scope.own(exported), *kept)))
-    fast = outage_pages(Outage.DOWN, Outage.DEGRADED)
-    firing = select(
-        "ALERTS", equals(names.TARGET, scope.target.name), equals("alertstate", "firing"), one_of("alertname", fast)
-    )
-    yield scope.record(names.TARGET_PAGED, by("group", scope.group, call("last_over_time", firing.over(AFTERMATH))))
+    paged = call("last_over_time", outage_firing(scope).over(AFTERMATH))
+    yield scope.record(names.TARGET_PAGED, by("group", scope.group, paged))
+
+
+def firing(scope: Scope, *alerts: str) -> Selector:
+    return scope.own("ALERTS", equals("alertstate", "firing"), one_of("alertname", alerts))
+
+
+def outage_firing(scope: Scope) -> Selector:
+    return firing(scope, *outage_pages(Outage.DOWN, Outage.DEGRADED))
+
+
+def latest(scope: Scope, counter: Selector) -> Expr:
+    """Its rate since the previous evaluation. Unlike `rate`, it never extrapolates, so its sums are exact counts."""
+    # Without `and`, a dead replica would repeat its last rate until the window ends.
+    return call("irate", counter.over(scope.plan.timing.window(2))).and_(counter)
 
 
 @dataclass(frozen=True)
@@ -43,25 +56,26 @@ class ErrorRatio:
     def series(self, name: str, *matchers: Matcher) -> Selector:
         return self.scope.own(name, *(equals(*pair) for pair in self.labels.items()), *matchers)
 
-    def latest(self, counter: Selector) -> Expr:
-        """Since the previous evaluation. Unlike `rate`, it never extrapolates, so its sums are exact counts."""
-        # Without `and`, a dead replica would repeat its last rate until the window ends.
-        return call("irate", counter.over(self.scope.plan.timing.window(2))).and_(counter)
+    @property
+    def bad(self) -> Selector:
+        return self.series(self.bad_name, OBSERVED)
+
+    @property
+    def events(self) -> Selector:
+        return self.series(self.events_name, OBSERVED)
 
     def rate(self, name: str, rates: Expr, from_probe: Selector) -> RecordingRule:
         if self.scope.target.probed:
-            rates = rates.or_(self.latest(from_probe) * -1)
+            rates = rates.or_(latest(self.scope, from_probe) * -1)
         return self.scope.record(name, by("sum", self.scope.model, rates), **self.labels)
 
     def share(self, window: str) -> Expr:
-        bad, events = (
-            call("sum_over_time", self.series(name).over(window)) for name in (self.bad_name, self.events_name)
-        )
+        bad, events = (call("sum_over_time", rate.over(window)) for rate in (self.bad, self.events))
         least = (HALF_EVENT / self.scope.plan.timing.interval).quantize(Decimal("0.001"))
         return call("clamp_max", bad / events.above(least), 1)
 
     def at_least(self, count: int, window: str, shift: str = "") -> Expr:
-        bad = call("sum_over_time", self.series(self.bad_name).over(window).offset(shift))
+        bad = call("sum_over_time", self.bad.over(window).offset(shift))
         return (bad * self.scope.plan.timing.interval).above(count - HALF_EVENT)
 
     def severe(self, threshold: Decimal) -> Expr:
@@ -78,7 +92,7 @@ class ErrorRatio:
 
     def recovered(self, threshold: Decimal) -> RecordingRule:
         """An outage that has already paged stays in long windows after it ends, and must not page again."""
-        bad, events = self.series(self.bad_name), self.series(self.events_name)
+        bad, events = self.bad, self.events
         paged = (
             call("last_over_time", bad.over(AFTERMATH)).and_(self.scope.own(names.TARGET_PAGED)).on(*self.scope.group)
         )

@@ -6,7 +6,7 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.model import RecordingRule
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
-from tokenpager.monitors.alerts.error_ratio import SLOW_MIN_BAD, ErrorRatio
+from tokenpager.monitors.alerts.error_ratio import SLOW_MIN_BAD, ErrorRatio, latest
 from tokenpager.monitors.scope import Scope
 from tokenpager.promql import equals, one_of
 from tokenpager.units import percent
@@ -24,8 +24,8 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
         return
     ratio, probes = _ratio(scope), scope.own(names.REPLICA_PROBE_REQUESTS)
     answered = one_of("outcome", ("ok", "error", "rejected", "timeout"))
-    yield ratio.rate(ratio.bad_name, ratio.latest(scope.copy("errors")), probes.where(equals("outcome", "error")))
-    yield ratio.rate(ratio.events_name, ratio.latest(scope.copy("responses")), probes.where(answered))
+    yield ratio.rate(ratio.bad_name, latest(scope, scope.copy("errors")), probes.where(equals("outcome", "error")))
+    yield ratio.rate(ratio.events_name, latest(scope, scope.copy("responses")), probes.where(answered))
     yield ratio.recovered(error_rate_high.threshold_in(scope.plan))
 
 

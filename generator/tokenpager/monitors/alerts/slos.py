@@ -7,10 +7,10 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.model import RecordingRule, RuleGroup, Severity, Slo
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
-from tokenpager.monitors.alerts.error_ratio import HALF_EVENT, SLOW_MIN_BAD, ErrorRatio
+from tokenpager.monitors.alerts.error_ratio import HALF_EVENT, SLOW_MIN_BAD, ErrorRatio, latest
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Selector, by, call, equals, one_of, select
+from tokenpager.promql import Expr, Selector, by, call, equals, one_of, select, without
 from tokenpager.signals import resolve
 from tokenpager.units import duration
 
@@ -82,12 +82,12 @@ def _rates(ratio: ErrorRatio, slo: Slo) -> tuple[Expr, Expr]:
     """
     scope, telling = ratio.scope, _telling(ratio.scope, slo)
     if slo.threshold is None:
-        whole = ratio.latest(scope.copy(slo.signal.share_of or ""))
-        return ratio.latest(telling), whole.and_(telling).on(*scope.replica)
+        whole = latest(scope, scope.copy(slo.signal.share_of or ""))
+        return latest(scope, telling), whole.and_(telling).on(*scope.replica)
     # Both sides come from one rule: _count is copied a moment later, and might already hold the next scrape.
     every, good = (
-        ratio.latest(scope.copy(slo.signal.name, "_bucket").where(equals("le", "+Inf"))),
-        ratio.latest(telling),
+        latest(scope, scope.copy(slo.signal.name, "_bucket").where(equals("le", "+Inf"))),
+        latest(scope, telling),
     )
     return (every - good).ignoring("le"), every.and_(good).ignoring("le")
 
@@ -175,7 +175,9 @@ def _window_sums(plan: Plan, windows: Iterable[int]) -> Iterator[RecordingRule]:
     for window in map(duration, sorted(windows)):
         labels = {names.WINDOW: window}
         for name, rate in ((names.SLO_BAD, names.SLO_BAD_RATE), (names.SLO_EVENTS, names.SLO_EVENTS_RATE)):
-            count = call("sum_over_time", select(rate).over(window)) * plan.timing.interval
+            count = (
+                without("sum", [names.PART], call("sum_over_time", select(rate).over(window))) * plan.timing.interval
+            )
             yield RecordingRule(name, call("clamp_min", count, 0), labels)
         bad, events = (select(name, equals(names.WINDOW, window)) for name in (names.SLO_BAD, names.SLO_EVENTS))
         yield RecordingRule(names.SLO_BAD_SHARE, call("clamp_max", bad / events.above(HALF_EVENT), 1), labels)
