@@ -18,7 +18,7 @@ JANUARY_31 = 1_769_817_600
 
 
 @pytest.fixture(scope="module")
-def prometheus():
+def limited():
     with running_prometheus(flags=["--query.max-samples=1000"]) as running:
         up = {"__name__": "up", "job": "chat"}
         running.load([(up, [(at - 4, at) for at in range(FIRST, NOW + 1, 15)])])
@@ -59,25 +59,25 @@ def test_a_range_ends_now_at_the_latest_and_runs_forwards():
     assert [roughly(seconds) for seconds in (0, 75, 3601, 93_700)] == ["0s", "1m 15s", "1h", "1d 2h"]
 
 
-def test_a_range_over_the_sample_limit_comes_whole(prometheus):
-    (found,) = store.fetch_range(prometheus, "up", FIRST, NOW, 15)
+def test_a_range_over_the_sample_limit_comes_whole(limited):
+    (found,) = store.fetch_range(limited, "up", FIRST, NOW, 15)
     assert found.points == tuple((at, at) for at in range(FIRST, NOW + 1, 15))
 
 
-def test_the_range_starts_where_the_data_does(prometheus):
-    history = opened(prometheus, NOW - 7 * DAY, NOW)
+def test_the_range_starts_where_the_data_does(limited):
+    history = opened(limited, NOW - 7 * DAY, NOW)
     assert history.starts == {"chat": FIRST}
     assert ["starts at" in history.notes()[0], "no data for target new" in history.notes()[1]] == [True, True]
-    assert opened(prometheus, FIRST + 100, NOW).window.start == FIRST + 100
+    assert opened(limited, FIRST + 100, NOW).window.start == FIRST + 100
     with pytest.raises(UserError, match=r'no data for {job="chat"}'):
-        opened(prometheus, FIRST - DAY, FIRST - 60)
+        opened(limited, FIRST - DAY, FIRST - 60)
 
 
-def test_a_range_beyond_retention_is_refused_unless_it_is_the_default(prometheus):
-    assert prometheus.retention() == 3650 * DAY
+def test_a_range_beyond_retention_is_refused_unless_it_is_the_default(limited):
+    assert limited.retention() == 3650 * DAY
     with pytest.raises(UserError, match="beyond that retention; use --from 3650d"):
-        opened(prometheus, NOW - 3651 * DAY, NOW)
-    assert opened(prometheus, NOW - 3651 * DAY, NOW, must_be_kept=False).starts == {"chat": FIRST}
+        opened(limited, NOW - 3651 * DAY, NOW)
+    assert opened(limited, NOW - 3651 * DAY, NOW, must_be_kept=False).starts == {"chat": FIRST}
 
 
 def test_passing_failures_are_retried_and_a_refusal_is_not(monkeypatch):

@@ -18,6 +18,7 @@ VERBS = {
     "probe": "Find hung replicas, even with no traffic.",
     "canary": "Notice when a model's answers change.",
     "diagnose": "Explain why a period was slow.",
+    "backtest": "Show which alerts would have fired in the past.",
     "push": "Install the dashboards in your Grafana.",
     "test-page": "Send a test alert, and report whether it was delivered.",
 }

@@ -1,0 +1,164 @@
+"""One stage's rules over any length of time, in pieces that bound promtool's memory.
+
+Each piece starts early. During that warm-up, alerts, rules that read themselves and rules behind long windows repeat
+what they gave in the piece before, so that the next evaluation finds the state that an unbroken run would have.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from tokenpager.errors import UserError
+from tokenpager.live.history.backtest import promtool
+from tokenpager.live.history.backtest.graph import ALERTS, Rule, rewritten, selectors
+from tokenpager.live.history.backtest.runs import Key, Run, Stretch, extend, outside, within
+from tokenpager.live.history.backtest.stages import HANDED_ON, Stage
+from tokenpager.promql import Call, Expr, Selector, one_of, select
+
+# Of every series that one selector needs, from one time to another.
+Supply = Callable[[int, int], Iterable[tuple[Selector, Key, list[Run]]]]
+
+SAMPLES_PER_PIECE = 1_200_000
+STEPS_PER_PIECE = (240, 2880)  # the first piece, which shows how many series there are, is the shortest
+_LONGEST_RECOMPUTED = 15 * 60
+_MOST_FAILURES = 8
+
+
+@dataclass
+class Replay:
+    program: str
+    stage: Stage
+    supply: Supply
+    since: Callable[[Rule], float]  # when it could first be judged, as far as has been supplied
+    pauses: list[Stretch]  # in which no rule is evaluated; a failed evaluation adds one
+    hand_on_every: int = 0
+    failures: list[str] = field(default_factory=list)
+    results: dict[Key, list[Run]] = field(default_factory=lambda: defaultdict(list))
+
+    def __post_init__(self) -> None:
+        graph, step = self.stage.graph, self.stage.step
+        reads = [pair for pairs in graph.reads.values() for pair in pairs]
+        far = {writer for writer, reach in reads if reach > _LONGEST_RECOMPUTED}
+        carried = far | graph.feeding_back() | {rule for rule in graph.rules if rule.alert}
+        self._carried = {rule: index for index, rule in enumerate(graph.rules) if rule in carried}
+
+        @cache
+        def lead_in(rule: Rule) -> int:
+            inputs = (reach for each, reach in selectors(rule.expr) if not graph.writers(each))
+            rules = (reach + step + lead_in(writer) for writer, reach in graph.reads[rule] if writer not in carried)
+            return max((0, *inputs, *rules)) + self._linger(rule)
+
+        self._lead_in = self._whole_steps(max(map(lead_in, graph.rules), default=0) + step)
+        holds = [rule.alert.for_ for rule in carried if rule.alert]
+        self._warm_up = self._lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
+
+    def run(self, first: int, last: int, progress: Callable[[float], None] = lambda share: None) -> None:
+        step, at, size = self.stage.step, first, STEPS_PER_PIECE[0]
+        while at <= last and self.stage.graph.rules:
+            progress((at - first) / (last - first + step))
+            until, origin = min(at + (size - 1) * step, last), max(at - self._warm_up, first)
+            try:
+                series = self._piece(origin, at, until, last)
+            except promtool.RuleFailed as failure:
+                if len(self.failures) >= _MOST_FAILURES:
+                    raise UserError(f"{failure}; `tokenpager check` tells what is wrong with the series") from None
+                failed = origin + failure.seconds
+                self.pauses.append((failed, failed + step * 4 ** (len(self.failures) + 1)))
+                self.failures.append(str(failure))
+                continue
+            at, size = (
+                until + step,
+                min(max(SAMPLES_PER_PIECE // max(series, 1), STEPS_PER_PIECE[0]), STEPS_PER_PIECE[1]),
+            )
+
+    def _piece(self, origin: int, first: int, last: int, end: int) -> int:
+        """Evaluates from `origin`, and keeps the results from `first` to `last`. Returns how many series it took."""
+        step, inputs, supplied = self.stage.step, dict[Key, str](), set[Selector]()
+        running = list(outside(origin, last, self.pauses, step))
+
+        def add(labels: Key, runs: list[Run]) -> None:
+            inputs[labels] = promtool.input_series(labels, runs, origin, step)
+
+        for selector, labels, runs in self.supply(max(origin, first - self._lead_in), last):
+            if runs := [run for stretch in running for run in within(runs, *stretch)]:
+                supplied.add(selector)
+                add(labels, runs)
+
+        repeated = set()
+        exprs = {
+            rule: rewritten(rule.expr, lambda node: _on_the_clock(node, origin)) for rule in self.stage.graph.rules
+        }
+        for rule, index in self._carried.items():
+            switch = first - self._linger(rule)
+            always = [(origin, last)] if rule.outlasts_pauses else running
+            live = within(((*stretch, 1.0) for stretch in always), self._next_step(rule, switch, origin, last), last)
+            if live != [(origin, last, 1.0)]:
+                add((("__name__", f"backtest:live{index}"),), live)
+                exprs[rule] = exprs[rule].and_(select(f"backtest:live{index}")).on()
+            if earlier := self._earlier(rule, origin, switch - step):
+                for labels, runs in earlier.items():
+                    add((("__name__", f"backtest:earlier{index}"), *labels), runs)
+                exprs[rule] = exprs[rule].or_(select(f"backtest:earlier{index}"))
+                repeated.add(rule)
+
+        possible = self.stage.graph.possible(lambda each: each.over("").offset("") in supplied, repeated)
+        rules: list[Mapping[str, Any]] = [{**rule.data, "expr": str(exprs[rule])} for rule in exprs if rule in possible]
+        queries = list(self._queries(first, last, is_final=last == end))
+        timed = [(query, at - origin) for query, at in queries]
+        for index, labels, value in promtool.evaluate(self.program, rules, inputs.values(), step, timed):
+            is_handed_on = dict(labels)["__name__"].startswith(HANDED_ON)
+            extend(self.results[labels], queries[index][1], value, self.hand_on_every if is_handed_on else step)
+        self._forget(last - self._warm_up)
+        return len(inputs)
+
+    def _queries(self, first: int, last: int, is_final: bool) -> Iterator[tuple[str, int]]:
+        carried = select("", one_of("__name__", {ALERTS, *(rule.name for rule in self._carried)}))
+        for at in range(first, last + 1, self.stage.step):
+            yield (ALERTS if is_final or at < last - self._warm_up else str(carried)), at
+            if self.hand_on_every and at % self.hand_on_every == 0:
+                yield f'{{__name__=~"{HANDED_ON}.+"}}', at
+
+    def _earlier(self, rule: Rule, first: int, last: int) -> dict[Key, list[Run]]:
+        """What the rule's expression gave. For an alert, that is when it was pending or firing."""
+        found: dict[Key, list[Run]] = defaultdict(list)
+        own = {("__name__", rule.name), *((name, value) for name, value in rule.labels.items() if value)}
+        for labels, runs in self.results.items():
+            if own.issubset(labels) and (runs := within(runs, first, last)):
+                found[tuple(each for each in labels if each[0] not in ("__name__", "alertname", "alertstate"))] += runs
+        return {labels: _without_overlaps(runs, self.stage.step) for labels, runs in found.items()}
+
+    def _forget(self, before: int) -> None:
+        for labels, runs in list(self.results.items()):
+            if not dict(labels)["__name__"].startswith((ALERTS, HANDED_ON)):
+                runs[:] = [run for run in runs if run[1] >= before]
+                if not runs:
+                    del self.results[labels]
+
+    def _next_step(self, rule: Rule, switch: int, origin: int, last: int) -> int:
+        return origin + self._whole_steps(min(max(self.since(rule), switch, origin), last + 1) - origin)
+
+    def _linger(self, rule: Rule) -> int:
+        """An alert takes over this much earlier, or `keep_firing_for` would count from the warm-up's end."""
+        return self._whole_steps(rule.alert.keep_firing_for) if rule.alert else 0
+
+    def _whole_steps(self, seconds: float) -> int:
+        return math.ceil(seconds / self.stage.step) * self.stage.step
+
+
+def _on_the_clock(node: Expr, origin: int) -> Expr | None:
+    """promtool's clock reads 0 at `origin`."""
+    if isinstance(node, Call) and node.head in ("time", "timestamp"):
+        inner = tuple(rewritten(each, lambda each: _on_the_clock(each, origin)) for each in node.arguments)
+        return Call(node.head, inner) + origin
+    return None
+
+
+def _without_overlaps(runs: Iterable[Run], step: int) -> list[Run]:
+    """Two rules of one name may have an alert pending and firing at once."""
+    kept: list[Run] = []
+    for first, last, value in sorted(runs):
+        kept += within([(first, last, value)], kept[-1][1] + step if kept else first, last)
+    return kept
