@@ -11,8 +11,6 @@ from tests.support.stack import running_up, up_environment
 from tests.support.tools import free_port
 from tests.up import stand_in
 
-pytestmark = pytest.mark.xdist_group("up-running")
-
 
 @pytest.fixture(scope="module")
 def up(tmp_path_factory):

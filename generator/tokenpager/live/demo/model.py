@@ -21,7 +21,7 @@ try:
 except Exception as error:
     sys.exit(f"{type(error).__name__}: {error}".splitlines()[0])
 """
-_PLAIN_CHAT = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"
+_PLAIN_CHAT = "{% for message in messages %}{{ message.role }}: {{ message.content }} {% endfor %}assistant:"
 
 
 def model_folder(say: Callable[[str], object], chosen: str | None = None) -> Path:
