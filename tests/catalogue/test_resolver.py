@@ -50,7 +50,7 @@ class Server:
             pairs = ",".join(f'{key}="{text}"' for key, text in labels.items() if key != "__name__")
             return f"{labels['__name__']}{{{pairs}}} {value * (END - TIMES[0]) if rises else value}\n"
 
-        return "".join(line(*series) for series in self.series)
+        return "".join(line(*series) for series in self.series) + "last_line 1\n"
 
     def stored(self):
         for labels, value, rises in self.series:

@@ -70,8 +70,9 @@ def test_the_other_engines_are_healthy(engine, text):
     assert contract.signals["queue_time"].state == "ok"
 
 
-@pytest.mark.parametrize("engine", load_catalogue().engines.values(), ids=lambda engine: engine.name)
-def test_every_gap_has_a_reason(engine):
+@pytest.mark.parametrize("name", ["vllm", "sglang", "llamacpp", "tgi", "trtllm"])
+def test_every_gap_of_the_main_engines_has_a_reason_of_its_own(name):
+    engine = load_catalogue().engines[name]
     assert sorted([*engine.sources, *engine.lacks]) == sorted(load_catalogue().signals)
 
 

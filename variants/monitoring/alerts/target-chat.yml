@@ -6,7 +6,7 @@ groups:
       - record: tokenpager:replica:exporting
         expr: |-
           group by (instance, model_name) (
-            {__name__=~"(ray_)?vllm[:_]num_requests_running|(ray_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_running|(ray_|kserve_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -25,7 +25,7 @@ groups:
           group by (instance) (
             (
               up{job="chat", instance!=""} == 1
-              unless on (instance) {__name__=~"(ray_)?vllm[:_]num_requests_running", job="chat", server!="", model_name=""}
+              unless on (instance) {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_running", job="chat", server!="", model_name=""}
             )
             or tokenpager:replica:probe_state{target="chat", state=~"failing|serving|sleeping|stalled"}
           )
@@ -116,7 +116,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_queue_time_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_queue_time_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -127,23 +127,29 @@ groups:
       - record: tokenpager:queue_time_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_queue_time_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_queue_time_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:queue_time_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_queue_time_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_queue_time_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:running
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]num_requests_running", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_running", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:waiting
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]num_requests_waiting", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_waiting", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:iteration_tokens_bucket
@@ -151,7 +157,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]iteration_tokens_total_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]iteration_tokens_total_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -160,13 +166,16 @@ groups:
         labels:
           target: chat
       - record: tokenpager:iteration_tokens_sum
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]iteration_tokens_total_sum", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]iteration_tokens_total_sum", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:iteration_tokens_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]iteration_tokens_total_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]iteration_tokens_total_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -175,7 +184,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]time_to_first_token_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]time_to_first_token_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -186,14 +195,14 @@ groups:
       - record: tokenpager:time_to_first_token_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]time_to_first_token_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]time_to_first_token_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:time_to_first_token_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]time_to_first_token_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]time_to_first_token_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -202,8 +211,8 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]inter_token_latency_seconds_bucket", job="chat", model_name!=""}
-                or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]time_per_output_token_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]inter_token_latency_seconds_bucket", job="chat", model_name!=""}
+                or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]time_per_output_token_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -214,16 +223,16 @@ groups:
       - record: tokenpager:inter_token_latency_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]inter_token_latency_seconds_sum", job="chat", model_name!=""}
-            or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]time_per_output_token_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]inter_token_latency_seconds_sum", job="chat", model_name!=""}
+            or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]time_per_output_token_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:inter_token_latency_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]inter_token_latency_seconds_count", job="chat", model_name!=""}
-            or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]time_per_output_token_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]inter_token_latency_seconds_count", job="chat", model_name!=""}
+            or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]time_per_output_token_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -232,7 +241,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_time_per_output_token_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_time_per_output_token_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -243,14 +252,14 @@ groups:
       - record: tokenpager:time_per_output_token_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_time_per_output_token_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_time_per_output_token_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:time_per_output_token_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_time_per_output_token_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_time_per_output_token_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -259,7 +268,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_prefill_time_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_prefill_time_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -270,14 +279,14 @@ groups:
       - record: tokenpager:prefill_time_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_prefill_time_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_prefill_time_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:prefill_time_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_prefill_time_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_prefill_time_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -286,7 +295,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_decode_time_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_decode_time_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -297,14 +306,14 @@ groups:
       - record: tokenpager:decode_time_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_decode_time_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_decode_time_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:decode_time_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_decode_time_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_decode_time_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -313,7 +322,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]e2e_request_latency_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]e2e_request_latency_seconds_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -324,23 +333,29 @@ groups:
       - record: tokenpager:e2e_latency_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]e2e_request_latency_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]e2e_request_latency_seconds_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:e2e_latency_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]e2e_request_latency_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]e2e_request_latency_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:prompt_tokens_total
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:generation_tokens_total
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]generation_tokens(_total)?", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]generation_tokens(_total)?", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:request_prompt_tokens_bucket
@@ -348,7 +363,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_prompt_tokens_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_prompt_tokens_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -357,13 +372,16 @@ groups:
         labels:
           target: chat
       - record: tokenpager:request_prompt_tokens_sum
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]request_prompt_tokens_sum", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_prompt_tokens_sum", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:request_prompt_tokens_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_prompt_tokens_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_prompt_tokens_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -372,7 +390,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_generation_tokens_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_generation_tokens_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -383,14 +401,14 @@ groups:
       - record: tokenpager:request_generation_tokens_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_generation_tokens_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_generation_tokens_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:request_generation_tokens_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_generation_tokens_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_generation_tokens_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -399,7 +417,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_params_n_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_params_n_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -408,11 +426,17 @@ groups:
         labels:
           target: chat
       - record: tokenpager:request_n_sum
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]request_params_n_sum", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_params_n_sum", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:request_n_count
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]request_params_n_count", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_params_n_count", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:request_max_tokens_bucket
@@ -420,7 +444,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?vllm[:_]request_params_max_tokens_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_|kserve_)?vllm[:_]request_params_max_tokens_bucket", job="chat", model_name!=""},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -431,57 +455,60 @@ groups:
       - record: tokenpager:request_max_tokens_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_params_max_tokens_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_params_max_tokens_sum", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:request_max_tokens_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_params_max_tokens_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_params_max_tokens_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:kv_cache_usage
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]kv_cache_usage_perc", job="chat", model_name!=""}
-            or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]gpu_cache_usage_perc", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]kv_cache_usage_perc", job="chat", model_name!=""}
+            or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]gpu_cache_usage_perc", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:prefix_cache_hits_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]prefix_cache_hits(_total)?", job="chat", model_name!=""}
-            or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]gpu_prefix_cache_hits(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]prefix_cache_hits(_total)?", job="chat", model_name!=""}
+            or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]gpu_prefix_cache_hits(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:prefix_cache_queries_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]prefix_cache_queries(_total)?", job="chat", model_name!=""}
-            or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]gpu_prefix_cache_queries(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]prefix_cache_queries(_total)?", job="chat", model_name!=""}
+            or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]gpu_prefix_cache_queries(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:prefix_cache_hit_rate
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]gpu_prefix_cache_hit_rate", job="chat", model_name!=""} >= 0 <= 1
+            {__name__=~"(ray_|kserve_)?vllm[:_]gpu_prefix_cache_hit_rate", job="chat", model_name!=""} >= 0 <= 1
           )
         labels:
           target: chat
       - record: tokenpager:preemptions_total
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]num_preemptions(_total)?", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]num_preemptions(_total)?", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:finish_reasons_total
         expr: |-
           max without () (
             label_replace(
-              {__name__=~"(ray_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""},
+              {__name__=~"(ray_|kserve_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""},
               "reason", "$1", "finished_reason", "(.*)"
             )
           )
@@ -490,22 +517,27 @@ groups:
       - record: tokenpager:completions_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""}
-            or on (instance, model_name) {__name__=~"(ray_)?vllm[:_]e2e_request_latency_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""}
+            or on (instance, model_name) {__name__=~"(ray_|kserve_)?vllm[:_]e2e_request_latency_seconds_count", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:progress_total
-        expr: max without () ({__name__=~"(ray_)?vllm[:_]generation_tokens(_total)?", job="chat", model_name!=""})
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]generation_tokens(_total)?", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:responses_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
+            {__name__=~"(ray_|kserve_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
-          or on (instance, model_name) max without () ({__name__=~"(ray_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""})
+          or on (instance, model_name) max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_success(_total)?", job="chat", model_name!=""}
+          )
         labels:
           target: chat
       - record: tokenpager:accepted_total
@@ -513,11 +545,11 @@ groups:
           (
             sum by (instance) (
               max without () (
-                {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)", status=~"2.."}
+                {__name__=~"(ray_|kserve_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)", status=~"2.."}
               )
             )
             or group by (instance) (
-              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
+              {__name__=~"(ray_|kserve_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
@@ -528,11 +560,11 @@ groups:
           (
             sum by (instance) (
               max without () (
-                {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)", status=~"5.."}
+                {__name__=~"(ray_|kserve_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)", status=~"5.."}
               )
             )
             or group by (instance) (
-              {__name__=~"(ray_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
+              {__name__=~"(ray_|kserve_)?http_requests_total", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
             ) * 0
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
@@ -542,7 +574,7 @@ groups:
       - record: tokenpager:errors_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]request_success(_total)?", job="chat", model_name!="", finished_reason="error"}
+            {__name__=~"(ray_|kserve_)?vllm[:_]request_success(_total)?", job="chat", model_name!="", finished_reason="error"}
           )
         labels:
           target: chat
@@ -552,7 +584,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?http_request_duration_seconds_bucket", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"},
+                {__name__=~"(ray_|kserve_)?http_request_duration_seconds_bucket", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -564,7 +596,7 @@ groups:
       - record: tokenpager:response_time_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?http_request_duration_seconds_sum", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
+            {__name__=~"(ray_|kserve_)?http_request_duration_seconds_sum", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
@@ -572,7 +604,7 @@ groups:
       - record: tokenpager:response_time_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?http_request_duration_seconds_count", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
+            {__name__=~"(ray_|kserve_)?http_request_duration_seconds_count", job="chat", handler=~".*/(completions|responses|messages|embed(dings)?|audio/.*|rerank|score|pooling|classify|invocations|generate)"}
           )
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
@@ -580,21 +612,21 @@ groups:
       - record: tokenpager:spec_accepted_tokens_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]spec_decode_num_accepted_tokens(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]spec_decode_num_accepted_tokens(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:spec_draft_tokens_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]spec_decode_num_draft_tokens(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]spec_decode_num_draft_tokens(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
       - record: tokenpager:kv_transfer_failures_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]nixl_num_failed_transfers(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]nixl_num_failed_transfers(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -602,7 +634,7 @@ groups:
       - record: tokenpager:kv_transfer_failures_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]nixl_num_failed_notifications(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]nixl_num_failed_notifications(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -610,7 +642,7 @@ groups:
       - record: tokenpager:kv_transfer_failures_total
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]mooncake_num_failed_transfers(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_]mooncake_num_failed_transfers(_total)?", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -618,13 +650,13 @@ groups:
       - record: tokenpager:awake
         expr: |-
           max without () (
-            {__name__=~"(ray_)?vllm[:_]engine_sleep_state", job="chat", model_name!="", sleep_state="awake"}
+            {__name__=~"(ray_|kserve_)?vllm[:_]engine_sleep_state", job="chat", model_name!="", sleep_state="awake"}
           )
         labels:
           target: chat
       - record: tokenpager:start_time
         expr: |-
-          max without () ({__name__=~"(ray_)?process_start_time_seconds", job="chat"})
+          max without () ({__name__=~"(ray_|kserve_)?process_start_time_seconds", job="chat"})
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
           target: chat

@@ -6,13 +6,145 @@ groups:
       - record: tokenpager:gpu_utilisation
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace((DCGM_FI_DEV_GPU_UTIL >= 0 <= 100) * 0.01, "Hostname", "$1", "hostname", "(.+)")
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () ({__name__=~"(amd_)?gpu_gfx_activity"} >= 0 <= 100) * 0.01,
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
           )
       - record: tokenpager:gpu_memory_used
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              (DCGM_FI_DEV_FB_USED >= 0 <= 100000000) * 1048576,
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () ({__name__=~"(amd_)?gpu_used_vram"}) * 1048576,
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_memory_free
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () ({__name__=~"(amd_)?gpu_free_vram"}) * 1048576,
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_power
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () (
+                      {__name__=~"(amd_)?gpu_package_power"}
+                      or on (instance, gpu_id) {__name__=~"(amd_)?gpu_average_package_power"}
+                    ),
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_temperature
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () (
+                      {__name__=~"(amd_)?gpu_edge_temperature"} >= 1 <= 200
+                      or on (instance, gpu_id) {__name__=~"(amd_)?gpu_junction_temperature"} >= 1 <= 200
+                    ),
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_clock
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without (clock_index) (
+                      {__name__=~"(amd_)?gpu_clock", clock_type=~"system|GPU_CLOCK_TYPE_SYSTEM"}
+                    ) * 1000000,
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_uncorrectable_errors_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () ({__name__=~"(amd_)?gpu_ecc_uncorrect_total"}),
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_utilisation
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              (DCGM_FI_DEV_GPU_UTIL >= 0 <= 100) * 0.01
+              or on (instance, gpu) DCGM_FI_DEV_GPU_UTIL_RATIO >= 0 <= 1,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_memory_used
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              (DCGM_FI_DEV_FB_USED >= 0 <= 100000000) * 1048576
+              or on (instance, gpu) DCGM_FI_DEV_FB_USED_BYTES >= 0 <= 10000000000000,
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
@@ -20,25 +152,34 @@ groups:
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              (DCGM_FI_DEV_FB_FREE >= 0 <= 100000000) * 1048576,
+              (DCGM_FI_DEV_FB_FREE >= 0 <= 100000000) * 1048576
+              or on (instance, gpu) DCGM_FI_DEV_FB_FREE_BYTES >= 0 <= 10000000000000,
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
       - record: tokenpager:gpu_power
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_POWER_USAGE >= 0 <= 100000, "Hostname", "$1", "hostname", "(.+)")
+            label_replace(
+              DCGM_FI_DEV_POWER_USAGE >= 0 <= 100000
+              or on (instance, gpu) DCGM_FI_DEV_BOARD_POWER_WATTS >= 0 <= 100000,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
           )
       - record: tokenpager:gpu_temperature
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_GPU_TEMP >= 0 <= 200, "Hostname", "$1", "hostname", "(.+)")
+            label_replace(
+              DCGM_FI_DEV_GPU_TEMP >= 0 <= 200 or on (instance, gpu) DCGM_FI_DEV_GPU_TEMP_CELSIUS >= 0 <= 200,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
           )
       - record: tokenpager:gpu_clock
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              (DCGM_FI_DEV_SM_CLOCK >= 0 <= 100000) * 1000000,
+              (DCGM_FI_DEV_SM_CLOCK >= 0 <= 100000) * 1000000
+              or on (instance, gpu) DCGM_FI_DEV_SM_CLOCK_HERTZ >= 0 <= 100000000000,
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
@@ -46,7 +187,8 @@ groups:
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              (DCGM_FI_DEV_POWER_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001,
+              (DCGM_FI_DEV_POWER_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001
+              or on (instance, gpu) DCGM_FI_DEV_GPU_POWER_THROTTLE_SECONDS_TOTAL >= 0 <= 2000000000,
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
@@ -54,7 +196,8 @@ groups:
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              (DCGM_FI_DEV_THERMAL_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001,
+              (DCGM_FI_DEV_THERMAL_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001
+              or on (instance, gpu) DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL >= 0 <= 2000000000,
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
@@ -66,7 +209,10 @@ groups:
       - record: tokenpager:gpu_last_xid
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_XID_ERRORS >= 0 <= 10000, "Hostname", "$1", "hostname", "(.+)")
+            label_replace(
+              DCGM_FI_DEV_XID_ERRORS >= 0 <= 10000 or on (instance, gpu) DCGM_FI_DEV_XID_ERROR >= 0 <= 10000,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
           )
       - record: tokenpager:gpu_uncorrectable_errors_total
         expr: |-
@@ -79,10 +225,108 @@ groups:
       - record: tokenpager:gpu_remap_failure
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(DCGM_FI_DEV_ROW_REMAP_FAILURE >= 0 <= 1, "Hostname", "$1", "hostname", "(.+)")
+            label_replace(
+              DCGM_FI_DEV_ROW_REMAP_FAILURE >= 0 <= 1
+              or on (instance, gpu) DCGM_FI_DEV_ROW_REMAP_FAILED >= 0 <= 1,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_utilisation
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_utilization_gpu_ratio, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_memory_used
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_memory_used_bytes, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_memory_free
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_memory_free_bytes, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_power
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_power_draw_watts, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_temperature
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_temperature_gpu, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_clock
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_clocks_current_sm_clock_hz, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_power_throttled_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                nvidia_smi_clocks_event_reasons_counters_sw_power_cap_seconds,
+                "gpu", "$1", "uuid", "(.+)"
+              ),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_thermal_throttled_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                nvidia_smi_clocks_event_reasons_counters_sw_thermal_slowdown_seconds,
+                "gpu", "$1", "uuid", "(.+)"
+              ),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_uncorrectable_errors_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_ecc_errors_uncorrected_volatile_total, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_remap_failure
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_remapped_rows_failure, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
           )
       - record: tokenpager:gpu:assigned
-        expr: group by (UUID) (DCGM_FI_DEV_GPU_TEMP{gpu="0"})
+        expr: |-
+          group by (UUID) (
+            label_replace(
+              {__name__=~"(amd_)?gpu_edge_temperature|(amd_)?gpu_junction_temperature", gpu="0"},
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+            or {__name__=~"DCGM_FI_DEV_GPU_TEMP|DCGM_FI_DEV_GPU_TEMP_CELSIUS", gpu="0"}
+            or label_replace(nvidia_smi_temperature_gpu{gpu="0"}, "UUID", "GPU-$1", "uuid", "(.+)")
+          )
         labels:
           target: chat
       - record: tokenpager:gpu:recent_xid

@@ -49,7 +49,7 @@ shared:
     metric: "sglang:http_responses_total"
     matchers: {endpoint: .*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)}
     has_model: false
-    since: 0.5.8
+    since: 0.5.7
     needs: a first request
 
 sources:
@@ -111,21 +111,24 @@ sources:
   request_prompt_tokens: [{<<: *size, metric: "sglang:prompt_tokens_histogram"}]
   request_generation_tokens: [{<<: *size, metric: "sglang:generation_tokens_histogram"}]
   kv_cache_usage: [{<<: *scheduler, metric: "sglang:token_usage", lazy: true}]
-  prefix_cache_hits: [{metric: "sglang:cached_tokens_total", since: 0.4.4, needs: a first cache hit}]
+  prefix_cache_hits:
+    - {metric: "sglang:cached_tokens_total", since: 0.4.4, needs: a first cache hit, source_only: true}
   prefix_cache_queries: [{<<: *finished, metric: "sglang:prompt_tokens_total"}]
   preemptions:
-    - {<<: *scheduler, metric: "sglang:num_retracted_requests_total", since: 0.5.8, needs: a first retraction}
+    - {<<: *scheduler, metric: "sglang:num_retracted_requests_total", since: 0.5.7, needs: a first retraction,
+       source_only: true}
     - {<<: *scheduler, metric: "sglang:total_retracted_reqs", since: 0.4.10, until: 0.5.2}
   completions: [{<<: *finished, metric: "sglang:e2e_request_latency_seconds_count"}]
   progress:
-    - {<<: *scheduler, metric: "sglang:realtime_tokens_total", since: 0.5.8, needs: a first request}
+    - {<<: *scheduler, metric: "sglang:realtime_tokens_total", since: 0.5.7, needs: a first request}
     # This one rises only when a request ends.
     - {<<: *finished, metric: "sglang:generation_tokens_total"}
   responses:
     - *http
     - {<<: *finished, metric: "sglang:e2e_request_latency_seconds_count"}
   errors: [{<<: *http, counted: {status_code: 5..}}]
-  aborts: [{metric: "sglang:num_aborted_requests_total", since: 0.4.8, needs: a first aborted request}]
+  aborts:
+    - {metric: "sglang:num_aborted_requests_total", since: 0.4.8, needs: a first aborted request, source_only: true}
   spec_acceptance_rate: [{<<: *scheduler, metric: "sglang:spec_accept_rate", since: 0.5.4, needs: speculative decoding}]
   spec_accept_length: [{<<: *scheduler, metric: "sglang:spec_accept_length", since: 0.4.3, needs: speculative decoding}]
   handover:
@@ -136,8 +139,10 @@ sources:
     - {<<: *handover, metric: "sglang:num_prefill_inflight_queue_reqs", since: 0.5.2}
     - {<<: *handover, metric: "sglang:num_prefill_infight_queue_reqs", until: 0.5.1}
   kv_transfer_failures:
-    - {<<: *scheduler, metric: "sglang:num_transfer_failed_reqs_total", since: 0.4.8, needs: a first failed transfer}
-    - {<<: *scheduler, metric: "sglang:num_bootstrap_failed_reqs_total", since: 0.4.8, needs: a first failed transfer}
+    - {<<: *scheduler, metric: "sglang:num_transfer_failed_reqs_total", since: 0.4.8, needs: a first failed transfer,
+       source_only: true}
+    - {<<: *scheduler, metric: "sglang:num_bootstrap_failed_reqs_total", since: 0.4.8, needs: a first failed transfer,
+       source_only: true}
 
 lacks:
   decode_steps: SGLang has the inter_token_latency histogram instead

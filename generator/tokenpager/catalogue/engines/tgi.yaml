@@ -42,8 +42,11 @@ sources:
   # Valid requests. tgi_request_count counts those on the OpenAI routes twice, which would halve the error share.
   responses: [{<<: *finished, metric: tgi_request_max_new_tokens_count}]
   # The other values of `err` are the client's doing, or a 429.
-  errors: [{metric: tgi_request_failure, counted: {err: generation|incomplete}, needs: a first failed request}]
-  aborts: [{metric: tgi_request_failure, counted: {err: dropped}, needs: a first failed request}]
+  errors:
+    - {metric: tgi_request_failure, counted: {err: generation|incomplete}, needs: a first failed request,
+       source_only: true}
+  aborts:
+    - {metric: tgi_request_failure, counted: {err: dropped}, needs: a first failed request, source_only: true}
 
 lacks:
   handover: TGI does not split prefill from decode

@@ -14,24 +14,34 @@ shared:
   # The server collects these when a request ends. In multiprocess mode each gauge gets a `pid`.
   iteration: &iteration {repeats: [pid], needs: "a recent release with `enable_iter_perf_stats: true`"}
   success: &success {<<: *finished, metric: trtllm_request_success_total}
+  # Older releases have five metrics and no prefix. Their `engine_type` label tells them from NIM's of the same names.
+  bare: &bare {<<: *finished, matchers: {engine_type: .+}}
+  bare_success: &bare_success {<<: *bare, metric: request_success_total}
   request_edges: &request_edges
     - [0.3, 0.5, 0.8, 1, 1.5, 2, 2.5, 5, 10, 15, 20, 30, 40, 50, 60, 120, 240, 480, 960, 1920, 7680]
 
 sources:
-  queue_time: [{<<: *finished, metric: trtllm_request_queue_time_seconds, buckets: *request_edges}]
+  queue_time:
+    - {<<: *finished, metric: trtllm_request_queue_time_seconds, buckets: *request_edges}
+    - {<<: *bare, metric: request_queue_time_seconds, buckets: *request_edges}
   running: [{<<: *iteration, metric: trtllm_num_requests_running}]
   waiting: [{<<: *iteration, metric: trtllm_num_requests_waiting}]
   time_to_first_token:
     - <<: *finished
       metric: trtllm_time_to_first_token_seconds
-      buckets:
+      buckets: &first_token_edges
         - [0.001, 0.005, 0.01, 0.02, 0.04, 0.06, 0.08, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80, 160, 640, 2560]
+    - {<<: *bare, metric: time_to_first_token_seconds, buckets: *first_token_edges}
   # Unlike vLLM's old metric of this name, it is observed once for each request.
   time_per_output_token:
     - metric: trtllm_time_per_output_token_seconds
       needs: a first request of several tokens
-      buckets:
+      buckets: &token_gap_edges
         - [0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2.5, 5, 7.5, 10, 20, 40, 80]
+    - metric: time_per_output_token_seconds
+      matchers: {engine_type: .+}
+      needs: a first request of several tokens
+      buckets: *token_gap_edges
   prefill_time:
     - <<: *recent
       metric: trtllm_request_prefill_time_seconds
@@ -41,18 +51,20 @@ sources:
     - metric: trtllm_request_decode_time_seconds
       needs: a recent release and a first request of several tokens
       buckets: *request_edges
-  e2e_latency: [{<<: *finished, metric: trtllm_e2e_request_latency_seconds, buckets: *request_edges}]
+  e2e_latency:
+    - {<<: *finished, metric: trtllm_e2e_request_latency_seconds, buckets: *request_edges}
+    - {<<: *bare, metric: e2e_request_latency_seconds, buckets: *request_edges}
   prompt_tokens: [{<<: *recent, metric: trtllm_prompt_tokens_total}]
   generation_tokens: [{<<: *recent, metric: trtllm_generation_tokens_total}]
   kv_cache_usage: [{<<: *iteration, metric: trtllm_kv_cache_utilization}]
   prefix_cache_hits: [{metric: trtllm_prompt_cached_tokens_total, needs: a recent release and a first cache hit}]
   prefix_cache_queries: [{<<: *recent, metric: trtllm_prompt_tokens_total}]
   prefix_cache_hit_rate: [{<<: *iteration, metric: trtllm_kv_cache_hit_rate}]
-  finish_reasons: [{<<: *success, breakdown: finished_reason}]
-  completions: [*success]
+  finish_reasons: [{<<: *success, breakdown: finished_reason}, {<<: *bare_success, breakdown: finished_reason}]
+  completions: [*success, *bare_success]
   # No counter moves before a request ends, so only the probe tells a long generation from a hang.
-  progress: [*success]
-  responses: [*success]
+  progress: [*success, *bare_success]
+  responses: [*success, *bare_success]
   spec_accepted_tokens: [{metric: trtllm_spec_decode_num_accepted_tokens_total, needs: speculative decoding}]
   spec_draft_tokens: [{metric: trtllm_spec_decode_num_draft_tokens_total, needs: speculative decoding}]
   spec_accept_length: [{metric: trtllm_spec_decode_acceptance_length, repeats: [pid], needs: speculative decoding}]

@@ -2,7 +2,7 @@
 # The V0 engine, last seen in 0.10.2, creates a series when it first has a value: hence `lazy`.
 title: vLLM
 prefix: "vllm:"
-outer_prefixes: [ray_]
+outer_prefixes: [ray_, kserve_]
 port: 8000
 switch: remove --disable-log-stats
 has_model: true
@@ -136,9 +136,11 @@ sources:
   spec_draft_tokens:
     - {metric: "vllm:spec_decode_num_draft_tokens_total", since: 0.5.4, needs: speculative decoding}
   kv_transfer_failures:
-    - {metric: "vllm:nixl_num_failed_transfers_total", since: 0.11.2, needs: the NIXL KV connector}
-    - {metric: "vllm:nixl_num_failed_notifications_total", since: 0.11.2, needs: the NIXL KV connector}
-    - {metric: "vllm:mooncake_num_failed_transfers_total", since: 0.35.0, needs: the Mooncake KV connector}
+    - {metric: "vllm:nixl_num_failed_transfers_total", since: 0.11.2, needs: the NIXL KV connector, source_only: true}
+    - {metric: "vllm:nixl_num_failed_notifications_total", since: 0.11.2, needs: the NIXL KV connector,
+       source_only: true}
+    - {metric: "vllm:mooncake_num_failed_transfers_total", since: 0.35.0, needs: the Mooncake KV connector,
+       source_only: true}
   awake: [{metric: "vllm:engine_sleep_state", matchers: {sleep_state: awake}, since: 0.11.2}]
   start_time: [{metric: process_start_time_seconds, has_model: false, needs: a single API server process}]
 

@@ -96,14 +96,18 @@ class Reader:
         listed: dict[tuple[str, ...], Found] = defaultdict(list)
         for exporter in self.plan.catalogue.gpu_exporters.values():
             for source in exporter.sources.get(name, ()):
+                own: dict[tuple[str, ...], list[Series]] = defaultdict(list)
                 for series in self._series_of(exporter, source, "", matchers):
                     labels = resolve.gpu_labels(exporter, series.labels)
                     host = labels["Hostname"] or series.labels.get("hostname") or series.labels.get("instance", "")
                     group = (series.labels.get(label, "") for label in self.plan.labels.group_by)
-                    listed[(*group, f"GPU {labels['gpu']} on {host}")].append((source, [series]))
-        # A GPU that pods share is listed once for each, so these are alternatives and must not add up.
+                    # A GPU is listed once for each pod that shares it. Without their labels, the highest counts.
+                    counted = {label: series.labels.get(label, "") for label in source.counted}
+                    own[(*group, f"GPU {labels['gpu']} on {host}")].append(Series(counted, series.points))
+                for gpu, found in own.items():
+                    listed[gpu].append((source, found))
         signal = self.plan.catalogue.gpu_signals[name]
-        return {gpu: values for gpu, found in listed.items() if (values := self._values(signal, found))}
+        return {gpu: values for gpu, sources in listed.items() if (values := self._values(signal, sources))}
 
     def series(self, selector: Selector) -> list[Series]:
         # A plain selector would repeat a vanished series for five minutes, which reads as a stall.
