@@ -13,6 +13,7 @@ import httpx
 import pytest
 import yaml
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
@@ -66,6 +67,14 @@ def test_the_pins_are_the_projects_dependencies():
     needed = [Requirement(text) for text in PROJECT["dependencies"]]
     assert set(pins) == {requirement.name for requirement in needed}
     assert all(pins[requirement.name] in requirement.specifier for requirement in needed)
+
+
+def test_the_lock_file_has_every_dependency_at_the_probes_versions():
+    lines = (ROOT / "requirements-dev.txt").read_text().splitlines()
+    locked = dict(line.split()[0].split("==") for line in lines if not line.startswith("#"))
+    for requirement in map(Requirement, [*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["dev"]]):
+        assert locked[canonicalize_name(requirement.name)] in requirement.specifier
+    assert {pin.lower() for pin in PINS} <= {f"{name}=={version}" for name, version in locked.items()}
 
 
 def test_a_bundle_carries_a_whole_package_that_runs(tmp_path, targets):
