@@ -131,7 +131,7 @@ def start():
     assert not (tmp_path / "it-ran").exists()
 
 
-def test_every_finding_has_its_section_in_the_manual():
+def test_every_finding_is_explained_in_the_manual():
     code = "".join(path.read_text() for path in (ROOT / "generator/tokenpager/live/check").rglob("*.py"))
-    sections = re.findall(r"(?m)^### (.*)", (ROOT / "docs/check.md").read_text())
-    assert set(re.findall(r'Finding\(\s*"([a-z-]+)"', code)) == set(sections)
+    rows = re.findall(r"(?m)^\| `(.*?)`", (ROOT / "docs/reference/check.md").read_text().partition("## Findings")[2])
+    assert set(re.findall(r'Finding\(\s*"([a-z-]+)"', code)) == set(rows)

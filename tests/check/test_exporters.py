@@ -39,6 +39,7 @@ def test_an_exporter_with_two_signals(file, page, saved):
     working = {name for name, state in report.states("signals").items() if state == "ok"}
     assert working == set(yaml.safe_load(file)["sources"])
     assert report.states("alerts")["KvCacheFull"] == "unsupported"
+    assert report.states("panels")["Scheduler and cache / Queue time"] == "unsupported"
 
 
 def test_a_left_out_alert_shows_the_file_s_reason(saved):

@@ -17,7 +17,7 @@ from tokenpager.live.check.sources import Sources
 from tokenpager.live.check.sources.server import Observation
 from tokenpager.live.check.summary import as_fields, as_text
 from tokenpager.plan import load_plan
-from tokenpager.spec import DEFAULT_PATHS, bundle_root
+from tokenpager.spec import DEFAULT_PATHS, bundle_root, find_spec
 
 _FILE = click.Path(path_type=Path)
 
@@ -41,6 +41,8 @@ class _Command(click.Command):
 @catalogue_option
 @click.option("--target", help="Which of the spec's targets.")
 @click.option("--model", help="The model label expected.")
+@click.option("--deployed", is_flag=True, help="Exit 1 unless the spec's rules are running in Prometheus.")
+@click.option("--ruler", metavar="URL", help="The vmalert or other ruler that evaluates the rules.")
 @click.option("--exercise", type=click.IntRange(1, 1000), metavar="N", help="Send N requests; verify their counts.")
 @click.option("--against", type=_FILE, multiple=True, metavar="FILE...", help="Dashboards and rules to check too.")
 @click.option("--fix", is_flag=True, help="With --against: print a patch that renames metrics. It changes no file.")
@@ -55,6 +57,8 @@ def command(
     catalogue: tuple[Path, ...],
     target: str | None,
     model: str | None,
+    deployed: bool,
+    ruler: str | None,
     exercise: int | None,
     against: tuple[Path, ...],
     fix: bool,
@@ -64,7 +68,7 @@ def command(
     verbose: bool,
     as_json: bool,
 ) -> None:
-    """Tell which signals, panels and alerts work, and why the others do not.
+    """Tell which signals, panels and alerts would work, and whether the alerts are running.
 
     SOURCE is a server's URL, a saved scrape (- for standard input), a Prometheus URL, `docker` for the running
     containers, or docker:NAME. Without one, it is the spec's targets, or the containers if there is no spec.
@@ -74,6 +78,10 @@ def command(
         raise click.UsageError("give one source, or two to preview an upgrade")
     if fix and not against:
         raise click.UsageError("--fix needs the files to mend; give them with --against")
+    if deployed:
+        if exercise or len(typed) == 2:
+            raise click.UsageError("--deployed reads one Prometheus; run --exercise or an upgrade preview by itself")
+        spec_path = find_spec(spec_path)
     # A spec that merely lies in this folder may be about other servers than the one typed.
     if not spec_path and (target or not typed):
         spec_path = next((path for path in DEFAULT_PATHS if path.exists()), None)
@@ -90,11 +98,15 @@ def command(
     if len(typed) == 2:
         old, new = (_one_server(sources, source) for source in typed)
         observations = [new]
+    elif deployed:
+        observations = sources.observe_deployed(typed[0] if typed else None)
     elif typed or not plan:
         observations = sources.observe(typed[0] if typed else "docker")
     else:
         observations = sources.observe_spec(directly=bool(exercise))
-    result = Check(sources, model, exercise or 0, files, fix).run(observations, old)
+    result = Check(
+        sources, model, exercise or 0, files, fix, deployed, sources.prometheus_at(ruler) if ruler else None
+    ).run(observations, old)
     fields = as_fields(result) | ({"patch": result.patch} if fix else {})
     prints_patch = fix and not as_json
     if prints_patch:
@@ -102,7 +114,7 @@ def command(
     unread = [str(file.path) for file in files if file.errors]
     try:
         with redirect_stdout(sys.stderr) if prints_patch else nullcontext():
-            report(result.findings, as_json=as_json, text=as_text(result, verbose), fields=fields)
+            report(result.findings, as_json=as_json, text=as_text(result, verbose, deployed), fields=fields)
     except SystemExit:
         if not unread:
             raise

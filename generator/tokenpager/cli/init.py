@@ -1,5 +1,6 @@
 """`tokenpager init`."""
 
+import shlex
 from pathlib import Path
 
 import click
@@ -7,8 +8,9 @@ import click
 from tokenpager.cli.options import KEY_VARIABLE, catalogue_option, key_from_environment
 from tokenpager.cli.reporting import printable
 from tokenpager.errors import UserError
-from tokenpager.live.init import Files, starter_spec
-from tokenpager.spec import DEFAULT_PATHS
+from tokenpager.live.init import starter_spec
+from tokenpager.live.init.draft import Files
+from tokenpager.spec import DEFAULT_PATHS, bundle_root
 
 _FILE = click.Path(path_type=Path)
 
@@ -26,19 +28,22 @@ def command(
     api_key_file: Path | None,
     ca_file: Path | None,
 ) -> None:
-    """Write a first spec. With URLs, learn the engine, model and buckets from those servers."""
+    """Write a first spec.
+
+    Give the URL of your Prometheus to find the engines that it scrapes, or the URLs of the servers themselves.
+    Without a URL, it writes an example to edit.
+    """
     path = spec_path or DEFAULT_PATHS[0]
     # A new tokenpager.yaml would hide stack/tokenpager.yaml from every other command.
     for existing in filter(Path.exists, [path] if spec_path else DEFAULT_PATHS):
         raise _taken(existing)
-    text, notes = starter_spec(urls, path, Files(api_key_file, ca_file, catalogue), key_from_environment())
-    _create(path, text)
-    for note in notes:
+    files = Files(bundle_root(path), api_key_file, ca_file, catalogue)
+    option = f" --spec {shlex.quote(str(path))}" if spec_path else ""
+    starter = starter_spec(urls, path, files, key_from_environment(), option)
+    _create(path, starter.text)
+    for note in starter.notes:
         click.echo(printable(f"Note: {note}"), err=True)
-    option = f" --spec {path}" if spec_path else ""
-    click.echo(
-        f"Wrote {path}. Next: `tokenpager generate{option}`, then `docker compose up` or `tokenpager up{option}`."
-    )
+    click.echo(printable(f"Wrote {path}. {starter.next_steps}"))
 
 
 def _create(path: Path, text: str) -> None:

@@ -54,12 +54,14 @@ def impact_of(contract: Contract, target: Target, plan: Plan) -> Impact:
     for name, alert in () if of_gpus else sorted(ALERTS.items()):
         if alert.group == "target" and (lacking := alert.lacking(target)):
             alerts[name] = _Outcome(State.UNSUPPORTED, frozenset(lacking))
-    panels = {
-        f"{board.title.rpartition(': ')[2]} / {panel.title}": _either([tracer.of(q.expr) for q in panel.queries])
-        for board in recorded_boards(plan)
-        for panel in board.panels
-        if panel.origin == ("gpus" if of_gpus else "engine")
-    }
+    panels = {}
+    for board in recorded_boards(plan):
+        prefix = f"{board.title.rpartition(': ')[2]} / "
+        for panel in (panel for panel in board.panels if panel.origin == ("gpus" if of_gpus else "engine")):
+            panels[prefix + panel.title] = _either([tracer.of(query.expr) for query in panel.queries])
+        for title, signals in board.left_out.items():
+            if contract.signals.keys() >= set(signals):
+                panels[prefix + title] = _Outcome(State.UNSUPPORTED, frozenset(signals))
     return Impact(_items(alerts), _items(panels))
 
 

@@ -10,11 +10,12 @@ from tokenpager.live.check.against import Review, review, unread_files
 from tokenpager.live.check.against.files import UserFile
 from tokenpager.live.check.against.metrics import Metrics, Server
 from tokenpager.live.check.contract import Contract, check_contract, default_plan, some
+from tokenpager.live.check.deployment import Deployment, deployment_in
 from tokenpager.live.check.exercise import Exercise
 from tokenpager.live.check.impact import PARTIAL, Impact, Item, impact_of
 from tokenpager.live.check.signals import State
 from tokenpager.live.check.sources import Sources
-from tokenpager.live.check.sources.server import Observation
+from tokenpager.live.check.sources.server import Address, Observation
 from tokenpager.live.check.upgrade import upgrade_findings
 from tokenpager.model import Finding
 
@@ -36,6 +37,8 @@ class Result:
     groups: tuple[Group, ...]
     findings: tuple[Finding, ...]
     patch: str = ""
+    deployment: Deployment | None = None  # only when a Prometheus was asked
+    notes: tuple[str, ...] = ()  # on the spec
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,8 @@ class Check:
     requests: int = 0
     files: Sequence[UserFile] = ()
     with_patch: bool = False
+    must_be_deployed: bool = False
+    ruler: Address | None = None  # what evaluates the rules, when that is not the Prometheus
 
     def run(self, observations: Sequence[Observation], old: Observation | None = None) -> Result:
         if self.requests:
@@ -67,8 +72,11 @@ class Check:
         ]
         reviewed = self._against(checked)
         listed += [*self._upgrade(old, *checked[0]), *unread_files(self.files), *reviewed.findings]
+        plan, store = self.sources.plan, next((seen.prometheus for seen in observations if seen.prometheus), None)
+        deployment = deployment_in(store, self.ruler or store, plan) if store and not old else None
+        listed += deployment.findings if deployment and self.must_be_deployed else ()
         listed.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
-        return Result(tuple(groups), tuple(listed), reviewed.patch)
+        return Result(tuple(groups), tuple(listed), reviewed.patch, deployment, plan.notes if plan else ())
 
     def _contract(self, seen: Observation) -> Contract:
         if not seen.scrape:

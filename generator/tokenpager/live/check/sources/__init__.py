@@ -71,7 +71,7 @@ class Sources:
             containers = find_containers(list(self.catalogue.engines.values()), docker[1], self.timeout)
             return _each({container.name: partial(self._container, container) for container in containers})
         if _ADDRESS.fullmatch(source) and not _is_file(source):
-            return self._url(source)
+            return self.observe_url(source)
         if not _is_file(source) and not re.search(r"[/\\]|\.txt$", source):
             raise UserError(
                 f"{redacted(source)}: no such file; write a server as http://HOST, a container as docker:NAME"
@@ -93,16 +93,28 @@ class Sources:
             return _each(jobs)
         return [*observe_prometheus(self.prometheus, self.plan, through), *_each(jobs, must_reach_one=False)]
 
+    def observe_deployed(self, source: str | None) -> list[Observation]:
+        """Every target, through the given Prometheus or the spec's."""
+        address = self.prometheus_at(source) if source else self.prometheus
+        if source and not is_prometheus(address):
+            raise UserError(f"{address.url}: no Prometheus answers there; --deployed needs the one that has the rules")
+        return observe_prometheus(address, self.expected, self.targets)
+
+    def prometheus_at(self, url: str) -> Address:
+        """The spec's credentials go only to its own URL."""
+        address = typed_address(url, self.access or Access(), self.timeout)
+        is_ours = self.plan and not self.access and self.prometheus.url == address.url
+        return self.prometheus if is_ours else address
+
     def _access(self, from_spec: Access | None = None) -> Access:
         access = self.access or from_spec or Access()
         has_credentials = any(name.lower() == "authorization" for name in access.headers)
         return access if has_credentials else replace(access, headers={**access.headers, **bearer(self.default_key)})
 
-    def _url(self, source: str) -> list[Observation]:
+    def observe_url(self, source: str) -> list[Observation]:
         address = typed_address(source, self._access(), self.timeout)
         if self.plan and (section := self.plan.spec.prometheus) and section.url == address.url:
-            address = replace(address, access=self.access) if self.access else self.prometheus
-            return observe_prometheus(address, self.expected, self.targets)
+            return observe_prometheus(self.prometheus_at(source), self.expected, self.targets)
         address, target = self._as_in_spec(address)
         try:
             observation = self._server(address, target)

@@ -39,6 +39,20 @@ def observe_prometheus(address: Address, plan: Plan, targets: Sequence[Target]) 
     return [replace(seen, prometheus=address) for seen in found]
 
 
+def uncovered_replicas(prometheus: Prometheus, plan: Plan) -> tuple[str, ...]:
+    """The servers of any engine that no target selects, each as `job/instance (engine)`."""
+    engines = list(plan.catalogue.engines.values())
+    labels = (*plan.labels.group_by, "job", "instance")
+    exported = select("", Matcher("__name__", "=~", _names(engines, own_only=True)))
+
+    def replicas(*matchers: Matcher) -> set[tuple[tuple[str, str], ...]]:
+        return {_key(found.labels, labels) for found in prometheus.query(by("max", labels, exported.where(*matchers)))}
+
+    uncovered = replicas().difference(*(replicas(*target.matchers) for target in plan.targets))
+    scrapes = (_scrape(prometheus, replica, _names(engines), plan.labels.model) for replica in sorted(uncovered))
+    return tuple(f"{s.origin} ({engine.title})" for s in scrapes for engine in detect_engines(s, engines)[:1])
+
+
 class _Store:
     def __init__(self, prometheus: Prometheus, plan: Plan) -> None:
         self._prometheus = prometheus
@@ -67,23 +81,17 @@ class _Store:
 
     def _replicas(self, *matchers: Matcher) -> dict[tuple[tuple[str, str], ...], float]:
         found = self._prometheus.query(by("max", self._identity, select("", *matchers)))
-        replicas = {tuple((k, series.labels.get(k, "")) for k in self._identity): series.value for series in found}
+        replicas = {_key(series.labels, self._identity): series.value for series in found}
         return dict(sorted(replicas.items()))
 
     def _observed(self, replica: Sequence[tuple[str, str]], target: Target | None) -> Observation:
         own = [equals(*pair) for pair in replica]
-        wanted = Matcher("__name__", "=~", self._names)
-        series: dict[str, list[Sample]] = {}
-        for found in self._prometheus.query(select("", wanted, *own)):
-            labels = dict(found.labels)
-            series.setdefault(labels.pop("__name__", ""), []).append(Sample(labels, found.value))
-        name = _name(replica)
-        scrape = Scrape(name, series, model_label=self._plan.labels.model)
-        interval = self._scrape_interval(own, min(series, default="up"))
+        scrape = _scrape(self._prometheus, replica, self._names, self._plan.labels.model)
+        interval = self._scrape_interval(own, min(scrape.series, default="up"))
         findings = (
             self._misfit(interval, target.name if target else dict(replica)["job"], bool(target)) if interval else ()
         )
-        return Observation(name, scrape, target, findings=findings)
+        return Observation(scrape.origin, scrape, target, findings=findings, scrape_interval=interval)
 
     def _scrape_interval(self, own: Sequence[Matcher], any_metric: str) -> int | None:
         """From the samples themselves, as a long-term store knows no scrape configuration."""
@@ -124,6 +132,19 @@ class _Store:
         fix = "compare the target's selector and `labels.replica` with Prometheus's Targets page"
         absent_by_design = target.min_replicas == 0
         return (Finding("no-replicas", "info" if absent_by_design else "error", target.name, evidence, fix),)
+
+
+def _key(labels: Mapping[str, str], identity: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    return tuple((label, labels.get(label, "")) for label in identity)
+
+
+def _scrape(prometheus: Prometheus, replica: Sequence[tuple[str, str]], metrics: str, model_label: str) -> Scrape:
+    """The replica's latest samples, as if they were its page."""
+    series: dict[str, list[Sample]] = {}
+    for found in prometheus.query(select("", Matcher("__name__", "=~", metrics), *(equals(*pair) for pair in replica))):
+        labels = dict(found.labels)
+        series.setdefault(labels.pop("__name__", ""), []).append(Sample(labels, found.value))
+    return Scrape(_name(replica), series, model_label=model_label)
 
 
 def _name(replica: Sequence[tuple[str, str]]) -> str:

@@ -44,6 +44,7 @@ class Observation:
     findings: tuple[Finding, ...] = ()
     address: Address | None = None  # only for a server that we can send requests to
     prometheus: Address | None = None  # the one that it was read through
+    scrape_interval: int | None = None  # of that Prometheus, in seconds
 
 
 def typed_address(text: str, access: Access, timeout: float) -> Address:
