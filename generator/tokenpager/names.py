@@ -14,6 +14,7 @@ BOUND = "bound"
 AT_MOST, AT_LEAST = "at most", "at least"
 PART = "part"
 GIVEN_UP, NO_REPLICA = "given_up", "no_replica"  # the parts of an SLO's rates that are estimated
+PROGRAM = "program"
 SEVERITY = "severity"
 RESERVED_LABELS = frozenset({TARGET, SLO, SIGNAL, WINDOW, QUANTILE, BOUND, PART, SEVERITY, "le", "alertname"})
 
@@ -82,6 +83,7 @@ REPLICA_NORMAL_TOKEN_TIME = "tokenpager:replica:normal_token_seconds"
 REPLICA_TOKEN_RATE = "tokenpager:replica:token_rate"
 REPLICA_SLOWDOWN = "tokenpager:replica:slowdown"
 REPLICA_RESTARTED = "tokenpager:replica:restarted"
+REPLICA_LOST = "tokenpager:replica:requests_lost"
 REPLICA_CRASHES = "tokenpager:replica:recent_restarts"
 RANK_QUIET = "tokenpager:rank:quiet"
 REPLICA_ASLEEP = "tokenpager:replica:asleep"

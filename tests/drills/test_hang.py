@@ -23,8 +23,8 @@ EXPECTED_EMPTY = {
     "replicas: KV-transfer failures": "one server does both prefill and decode",
     **EMPTY_WITHOUT_A_GPU,
 }
-# Their rules run every two minutes, so they are required only at the end.
-SLOW_TO_FILL = {"overview: Error budget left"}
+# They need over two minutes of traffic, so they are required only at the end.
+SLOW_TO_FILL = {"overview: Error budget left", "replicas: Time per token, against the usual"}
 SLOW_GROUP = "tokenpager-slo-budgets"
 # With the wait for the resolution, longer than the hold of any page that the thaw's late answers could start.
 AFTERMATH_SECONDS = 40

@@ -4,9 +4,21 @@
 No other alert may fire. `near` names the alerts that a quiet scenario comes close to.
 """
 
-from dataclasses import dataclass, field
-
-from tests.scenarios.series import Counter, from_probe, gpu, idle_vllm, only, probe, series, switch, vllm
+from tests.scenarios import outages
+from tests.scenarios.case import WITHIN_2M, Case, after, quiet
+from tests.scenarios.series import (
+    Counter,
+    from_probe,
+    gpu,
+    idle_vllm,
+    llamacpp,
+    only,
+    probe,
+    series,
+    sglang,
+    switch,
+    vllm,
+)
 
 SLOS = {"queue": {"signal": "queue_time", "under": "2s", "objective": "99%", "targets": ["chat", "pair", "probed"]}}
 SPEC = {
@@ -18,29 +30,12 @@ SPEC = {
         "probed": {"engine": "vllm", "selector": {"job": "probed"}, "canary": {"baseline": "b.json", "every": "5m"}},
         "sg": {"engine": "sglang", "selector": {"job": "sg"}, "probe": False},
         "cpp": {"engine": "llamacpp", "selector": {"job": "cpp"}, "probe": False},
+        **{engine: {"engine": engine, "selector": {"job": engine}, "probe": False} for engine in ("tgi", "trtllm")},
     },
     "slos": SLOS,
 }
 
 
-@dataclass(frozen=True)
-class Case:
-    name: str
-    series: list
-    fires: dict = field(default_factory=dict)
-    near: tuple = ()
-    ends_by: float | None = None  # the minute by which every page has cleared
-
-
-def quiet(name, near, samples):
-    return Case(name, samples, near=tuple(near.split()))
-
-
-def after(before, value, until=float("inf")):
-    return switch(before, 5, value, until)
-
-
-WITHIN_2M = (5, 7)
 FROZEN = {"requests": after(60, 0, 10)}
 
 REPLICAS = [
@@ -70,35 +65,6 @@ REPLICAS = [
         {"ReplicasBelowMinimum": WITHIN_2M},
     ),
 ]
-
-
-def sglang(realtime_tokens, running=2):
-    """Two tensor ranks. Its token counters rise only when a request ends, and none does."""
-    own = {"job": "sg", "instance": "a", "model_name": "m"}
-    ranked = {"num_running_reqs": running, "num_queue_reqs": 0, "realtime_tokens_total": Counter(realtime_tokens)}
-    return [
-        *series("up", 1, job="sg", instance="a"),
-        *series("sglang_generation_tokens_total", 500, **own),
-        *(
-            s
-            for name, value in ranked.items()
-            for rank in "01"
-            for s in series(f"sglang_{name}", value, tp_rank=rank, **own)
-        ),
-    ]
-
-
-def llamacpp(decodes):
-    values = {
-        "requests_processing": 1,
-        "requests_deferred": 0,
-        "tokens_predicted_total": 9,
-        "n_decode_total": Counter(decodes),
-    }
-    own = {"job": "cpp", "instance": "a"}
-    return series("up", 1, **own) + [
-        s for name, value in values.items() for s in series(f"llamacpp:{name}", value, **own)
-    ]
 
 
 STALLS = [
@@ -259,7 +225,16 @@ GPUS = [
     Case("too hot", gpu("FI_DEV_GPU_TEMP", after(60, 92)), {"GpuOverheating": (15, 15)}),
 ]
 
-CASES = [*REPLICAS, *STALLS, *PROBED, *REQUESTS, *TICKETS, *GPUS]
+CASES = [*REPLICAS, *STALLS, *PROBED, *REQUESTS, *TICKETS, *GPUS, *outages.CASES]
+
+
+def reloads(program, succeeded, **group):
+    own = {"job": f"tokenpager-{program}", "instance": "localhost:1"}
+    loaded = {"prometheus": "prometheus_rule_group_rules", "vmalert": "vmalert_iteration_total"}.get(program)
+    return series(f"{program}_config_last_reload_successful", succeeded, **own) + (
+        series(loaded, 9, **own, **group) if loaded else []
+    )
+
 
 # These concern a whole target or Prometheus, or take hours, so each runs alone: (spec, minutes, case).
 _CHAT = {
@@ -272,6 +247,7 @@ _GROUP = {"rule_group": "/alerts/target-chat.yml;tokenpager-target-chat"}
 _FAILED = ("alertmanager_notifications_failed_total", {"job": "tokenpager-alertmanager", "integration": "slack"})
 _TO_ZERO = {"targets": {"chat": {"engine": "vllm", "urls": ["a"], "min_replicas": 0, "startup_grace": "1m"}}}
 ALONE = [
+    *outages.ALONE,
     (
         _TO_ZERO,
         12,
@@ -310,6 +286,25 @@ ALONE = [
         _CHAT,
         8,
         Case("delivery fails", series(_FAILED[0], after(0, 1), **_FAILED[1]), {"NotificationsFailing": (6, 6.5)}),
+    ),
+    (_CHAT, 8, quiet("another team's reload fails", "ConfigReloadFailed", reloads("prometheus", 0, rule_group="a;b"))),
+    (
+        _CHAT,
+        8,
+        quiet("a bad file is mended", "ConfigReloadFailed", reloads("prometheus", switch(1, 1, 0, 4), **_GROUP)),
+    ),
+    *(
+        (
+            _CHAT,
+            7,
+            Case(f"{program} refuses its files", samples, {"ConfigReloadFailed": (6, 6)}, labels={"program": program}),
+        )
+        for program, samples in {
+            "Prometheus": reloads("prometheus", switch(1, 1, 0), **_GROUP),
+            "vmalert": reloads("vmalert", switch(1, 1, 0), group="tokenpager-target-chat"),
+            "Alertmanager": reloads("alertmanager", switch(1, 1, 0)),
+            "tokenpager probe": reloads("tokenpager_probe", switch(1, 1, 0)),
+        }.items()
     ),
     (_CHAT, 1, Case("always", [], {"Watchdog": (0, 0)})),
     (

@@ -2,6 +2,8 @@
 
 from math import inf
 
+from tests.support.promtool import UNHEARD
+
 INTERVAL = 15
 
 
@@ -18,27 +20,40 @@ def only(value, start=0, until=inf):
 
 
 class Counter:
-    """Rises by `per_minute`."""
+    """Rises by `per_minute`, and starts again from 0 after its server was down."""
 
     def __init__(self, per_minute):
         self.per_minute = per_minute
 
-    def values(self, minutes):
+    def values(self, minutes, up=1):
         total, values = 0, []
         for now in minutes:
             rate = at(self.per_minute, now)
-            total += (rate or 0) * INTERVAL / 60
+            total = 0 if at(up, now) == 0 else total + (rate or 0) * INTERVAL / 60
             values.append(None if rate is None else total)
         return values
 
 
 def series(name, value, alive=1, **labels):
     def sample(minutes):
-        values = value.values(minutes) if isinstance(value, Counter) else [at(value, now) for now in minutes]
+        values = value.values(minutes, alive) if isinstance(value, Counter) else [at(value, now) for now in minutes]
         present = [None if not at(alive, now) else v for now, v in zip(minutes, values, strict=True)]
         return {"__name__": name, **labels}, present
 
     return [sample]
+
+
+def silent(samples, start, until=inf):
+    """No sample arrives in these minutes, and no stale marker."""
+
+    def muted(sample):
+        def some(minutes):
+            labels, values = sample(minutes)
+            return labels, [UNHEARD if start <= now < until else v for now, v in zip(minutes, values, strict=True)]
+
+        return some
+
+    return list(map(muted, samples))
 
 
 def vllm(
@@ -100,6 +115,35 @@ def vllm(
     ]
 
 
+def sglang(tokens, running=2, up=1, **more):
+    """Two tensor ranks. Its token counters rise only when a request ends, and none does."""
+    own = {"job": "sg", "instance": "a", "model_name": "m"}
+    ranked = {"num_running_reqs": running, "num_queue_reqs": 0, "realtime_tokens_total": Counter(tokens), **more}
+    return [
+        *series("up", up, job="sg", instance="a"),
+        *series("sglang_generation_tokens_total", 500, up, **own),
+        *(
+            s
+            for name, value in ranked.items()
+            for rank in "01"
+            for s in series(f"sglang_{name}", value, up, tp_rank=rank, **own)
+        ),
+    ]
+
+
+def llamacpp(decodes, up=1, running=1):
+    values = {
+        "requests_processing": running,
+        "requests_deferred": 0,
+        "tokens_predicted_total": 9,
+        "n_decode_total": Counter(decodes),
+    }
+    own = {"job": "cpp", "instance": "a"}
+    return series("up", up, **own) + [
+        s for name, value in values.items() for s in series(f"llamacpp:{name}", value, up, **own)
+    ]
+
+
 def idle_vllm(**changes):
     return vllm(**{"requests": 0, "running": 0, "kv": 0} | changes)
 
@@ -107,7 +151,7 @@ def idle_vllm(**changes):
 def probe(state="serving", replica="a", canary_age=0):
     """For the target `probed`, which has a canary."""
     own = {"target": "probed", "probed_replica": replica, "instance": "probe:9477"}
-    states = ("serving", "sleeping", "stalled", "failing", "rejected", "unreachable")
+    states = ("serving", "sleeping", "stalled", "waiting", "failing", "rejected", "unreachable")
     return [
         *series("tokenpager_probe_discovery_ok", 1, target="probed"),
         *series("tokenpager_canary_last_success_timestamp_seconds", lambda now: (now - canary_age) * 60, **own),
@@ -126,4 +170,5 @@ def from_probe(name, value, **labels):
 
 
 def gpu(field, value, **labels):
-    return series(f"DCGM_{field}", value, instance="node:9400", hostname="node", gpu="0", UUID="GPU-1", **labels)
+    own = {"instance": "node:9400", "hostname": "node", "gpu": "0", "UUID": "GPU-1"}
+    return series(f"DCGM_{field}", value, **own | labels)

@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 
 from tests.scenarios.cases import ALONE, CASES, SPEC
-from tests.scenarios.series import INTERVAL, vllm
+from tests.scenarios.series import INTERVAL, Counter, series, vllm
 from tests.support.promtool import firings, groups_for, run_test
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, ROOT
@@ -42,6 +42,8 @@ def assert_as_expected(case, fired):
         earliest, latest = case.fires[firing.name]
         assert earliest <= firing.start / 60 <= latest, firing
         assert case.ends_by is None or firing.end / 60 < case.ends_by, firing
+        assert firing.end / 60 >= case.lasts_until, firing
+        assert case.labels.items() <= firing.labels.items(), firing
 
 
 @each_prometheus
@@ -95,10 +97,13 @@ def test_hostile_text_stays_text_in_a_page(major):
         "exp_labels": {"target": "chat", "instance": "a", "model_name": model, "severity": "critical", "team": team},
         "exp_annotations": {
             "summary": "The engine on a has stopped making tokens",
-            "value": "no progress for over a minute, with 2 request(s) reported as running or waiting",
+            "value": "no progress for at least 3m 0s; 2 running; 0 waiting",
             "runbook_url": "http://localhost:9090/user/runbooks.html#EngineStalled",
             "dashboard_url": f"http://localhost:3000/d/tokenpager-scheduler?var-target=chat&var-model={encoded}",
-            "diagnose": "tokenpager diagnose --target chat --model '" + model.replace("'", "'\\''") + "'",
+            "diagnose": "tokenpager diagnose --target chat --model '"
+            + model.replace("'", "'\\''")
+            + "' --at 1970-01-01T00:02:15Z",
+            "confirm": "tokenpager check 'a' --exercise 1 --timeout 20",
         },
     }
     checks = [
@@ -116,9 +121,27 @@ def test_overrides_change_hold_severity_and_threshold():
         "Watchdog": {"enabled": False},
     }
     plan = plan_of({"targets": {"chat": {"engine": "vllm", "selector": {"job": "chat"}}}, "alerts": overrides})
-    fired, _ = firings(groups_for(plan), sampled(vllm(requests=0, kv=0.6), 5), INTERVAL, 300)
-    # Three samples, 30 s, make a replica quiet.
+    fired, _ = firings(groups_for(plan), sampled(vllm(requests=0, kv=0.6), 6), INTERVAL, 360)
+    # Nothing was decoding, so the three minutes start one step after the allowance of two.
     assert {(f.name, f.labels["severity"], f.start) for f in fired} == {
-        ("EngineStalled", "ticket", 210),
+        ("EngineStalled", "ticket", 315),
         ("KvCacheFull", "ticket", 0),
     }
+
+
+@each_prometheus
+def test_a_page_carries_the_queue_of_its_model_and_a_command_for_its_start(major):
+    plan = plan_of({"prometheus": {"url": "https://store/a"}, "targets": {"chat": {"engine": "vllm", "urls": ["a"]}}})
+    samples = vllm("elsewhere", "other", waiting=99)
+    for replica, waiting, seconds in (("a", 200, 40), ("b", 7, 10)):
+        own = {"job": "chat", "instance": replica, "model_name": "m"}
+        samples += vllm(replica, waiting=waiting, queued_long=60)
+        samples += series("vllm:request_queue_time_seconds_count", Counter(60), **own)
+        samples += series("vllm:request_queue_time_seconds_sum", Counter(60 * seconds), **own)
+    needed = ("SloBurnSevere", "tokenpager:running", "tokenpager:waiting", "tokenpager:queue_time_")
+    groups = groups_for(plan, lambda rule: rule.name.startswith(needed))
+    shown = [{"alertname": "SloBurnSevere", "eval_time": "4m"}]
+    (page,), output = firings(groups, sampled(samples, 4), INTERVAL, 240, major, alert_rule_test=shown)
+    assert "; 4 running; 207 waiting; mean queue time 25s" in output
+    began = f"1970-01-01T00:00:{page.start - 60:02.0f}Z"
+    assert f"tokenpager diagnose --prometheus https://store/a --target chat --model 'm' --at {began}" in output

@@ -1,6 +1,8 @@
 """What reaches PagerDuty, Slack, a mailbox and a webhook through real Alertmanager. The four are loopback mocks."""
 
 import html
+import json
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +12,8 @@ from tests.stack.mail import smtp
 from tests.stack.programs import alert, laid_out, post, running_alertmanager
 from tests.support.fake_server import FakeServer
 from tests.support.specs import plan_of
-from tests.support.tools import PROMETHEUS_MAJORS, wait_until
+from tests.support.tools import PROMETHEUS_MAJORS, monitoring_tool, wait_until
+from tokenpager.render import alertmanager
 from tokenpager.render.layout import ALERTMANAGER_CONFIG
 
 MODEL = """s3://b/a.b+c "$X" {{ .Y }} <!channel> &"""
@@ -19,11 +22,12 @@ ANNOTATIONS = {
     "value": "3 requests are stuck",
     "runbook_url": "https://git.example.com/runbooks/EngineStalled.md",
     "dashboard_url": "https://grafana.example.com/d/overview?var-target=chat&var-cluster=eu",
-    "diagnose": "tokenpager diagnose --target chat",
+    "confirm": "tokenpager check --target chat --exercise 1",
+    "diagnose": "tokenpager diagnose --target chat --at 2024-03-01T01:03:00Z",
 }
 # From 2024-03-01T00:34:05Z.
 DASHBOARD = f"{ANNOTATIONS['dashboard_url']}&from=1709253245000&to=now"
-COMMAND = "tokenpager diagnose --target chat --at 2024-03-01T01:04:05Z"
+COMMAND = ANNOTATIONS["diagnose"]
 HEADLINE = f"EngineStalled ({MODEL} on chat, cluster eu): 10.0.0.7:8000 makes no progress"
 
 
@@ -89,7 +93,7 @@ def test_pagerduty_opens_and_closes_one_readable_incident(sent):
     assert details["team"] == "ml"
     assert details["firing"].startswith(f"1 firing\n\n{HEADLINE}")
     assert "Value: 3 requests are stuck" in details["firing"]
-    assert COMMAND in details["firing"]
+    assert f"Diagnose: {COMMAND}\n" in details["firing"]
 
 
 def test_slack_gets_links_and_no_mention(sent):
@@ -98,6 +102,7 @@ def test_slack_gets_links_and_no_mention(sent):
     assert firing["text"].splitlines() == [
         "3 requests are stuck",
         f"Since 2024-03-01T01:04:05Z | <{ANNOTATIONS['runbook_url']}|Runbook> | <{html.escape(DASHBOARD)}|Dashboard>",
+        f"`{ANNOTATIONS['confirm']}`",
         f"`{COMMAND}`",
     ]
     assert resolved["title"].startswith("[RESOLVED] EngineStalled")
@@ -121,3 +126,18 @@ def test_webhook_gets_the_alert_and_its_token(sent):
     assert (firing.json["status"], resolved.json["status"]) == ("firing", "resolved")
     assert firing.json["commonLabels"]["model"] == MODEL
     assert firing.json["commonAnnotations"] == ANNOTATIONS
+
+
+def test_a_command_from_the_rules_of_an_older_release_gets_the_alerts_start(tmp_path):
+    older = {"startsAt": "2024-03-01T03:04:05+02:00", "annotations": {"diagnose": "tokenpager diagnose"}}
+    (tmp_path / "data.json").write_text(json.dumps({"alerts": [{"status": "firing", **older}]}))
+    (tmp_path / "t.tmpl").write_text(
+        alertmanager.templates(plan_of({"targets": {"a": {"engine": "vllm", "urls": ["a"]}}}))
+    )
+    flags = [
+        "--template.glob=t.tmpl",
+        "--template.data=data.json",
+        '--template.text={{ template "tokenpager.text" . }}',
+    ]
+    text = subprocess.check_output([monitoring_tool("amtool"), "template", "render", *flags], cwd=tmp_path, text=True)
+    assert "Diagnose: tokenpager diagnose --at 2024-03-01T01:04:05Z\n" in text

@@ -12,6 +12,7 @@ from tests.stores.compare import by_labels, worst_difference
 from tests.stores.victoria import victoria_metrics
 from tests.support.panels import SETS, Viewer, panels_of
 from tests.support.prometheus import running_prometheus, scraped_series, with_staleness
+from tests.support.promtool import UNHEARD
 from tests.support.specs import plan_of
 from tokenpager.model import AlertingRule
 from tokenpager.monitors import rule_files
@@ -45,8 +46,9 @@ def test_every_rule_gives_the_same_series_in_every_alert_scenario(tmp_path):
     series = []
     for case in CASES:
         for labels, values in (sample([(at - START) / 60 for at in times]) for sample in case.series):
-            points = [(at, value) for at, value in zip(times, values, strict=True) if value is not None]
-            series.append((labels | {"cluster": case.name}, with_staleness(points, times)))
+            heard = {at: value for at, value in zip(times, values, strict=True) if value is not UNHEARD}
+            points = [(at, value) for at, value in heard.items() if value is not None]
+            series.append((labels | {"cluster": case.name}, with_staleness(points, heard)))
     # The summaries are left to the panels below.
     rules = [
         rule for stem, groups in rule_files(plan).items() if stem != "summaries" for g in groups for rule in g.rules

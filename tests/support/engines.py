@@ -71,6 +71,12 @@ def llama_server(*args, model=None, port=None, env=None, metrics=True):
         yield engine
 
 
+def llama_router():
+    """llama.cpp's router, which offers `smol` and has not loaded it."""
+    folder = tool("models/smol.gguf").parent
+    return _running([tool("conda/bin/llama-server"), "--models-dir", folder, "--metrics", "-c", 512], free_port(), None)
+
+
 @contextmanager
 def _running(command, port, env):
     url = f"http://127.0.0.1:{port}"

@@ -15,6 +15,8 @@ from tokenpager.promql import Selector
 from tokenpager.render.rules import group_data
 from tokenpager.render.yamltext import dump
 
+UNHEARD = "_"  # as a value: no sample arrives, and nothing marks the series stale
+
 
 @dataclass(frozen=True)
 class Firing:
@@ -57,11 +59,11 @@ def _may_read(selector, rule):
 
 
 def notation(values):
-    """None is a scrape without the series, which Prometheus marks stale; "_" is a scrape that never arrived."""
+    """None is a scrape without the series, which Prometheus marks stale."""
     words, alive = [], False
     for value, run in groupby(values):
         count = len(list(run))
-        if value == "_":
+        if value == UNHEARD:
             words.append(f"_x{count}")
             continue
         if value is None:

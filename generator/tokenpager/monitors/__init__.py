@@ -14,8 +14,11 @@ from tokenpager.monitors.alerts import (
     estimates,
     failures,
     gpus,
+    partial_stalls,
     replicas,
+    restarts,
     slos,
+    slow_decoding,
     stalls,
 )
 from tokenpager.monitors.boards import rules as board_rules
@@ -41,14 +44,11 @@ def each_rule_file(plan: Plan) -> Iterator[tuple[str, tuple[RuleGroup, ...]]]:
 def _target_group(plan: Plan, target: Target) -> RuleGroup:
     """One group, in dependency order: an alert in another group would read its inputs up to an interval late."""
     scope = Scope(plan, target)
+    topics = (error_ratio, stalls, partial_stalls, slow_decoding, restarts, failures, slos, estimates, blind_spots)
     rules: tuple[RecordingRule | AlertingRule, ...] = (
         *replicas.recording_rules(scope),
         *_copies(scope),
-        *(
-            rule
-            for topic in (stalls, error_ratio, failures, slos, estimates, blind_spots)
-            for rule in topic.recording_rules(scope)
-        ),
+        *(rule for topic in topics for rule in topic.recording_rules(scope)),
         *alerting_rules(plan, "target", scope),
     )
     labelled = tuple(replace(rule, labels={names.TARGET: target.name, **rule.labels}) for rule in rules)

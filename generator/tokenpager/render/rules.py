@@ -6,10 +6,9 @@ from typing import Any
 from tokenpager import names
 from tokenpager.model import AlertingRule, RecordingRule, RuleGroup
 from tokenpager.monitors import each_rule_file
-from tokenpager.monitors.alerts import ALERTS, literal
-from tokenpager.monitors.boards.view import group_variable
-from tokenpager.monitors.links import runbook_url
+from tokenpager.monitors.alerts import literal
 from tokenpager.plan import Plan
+from tokenpager.render.annotations import annotations
 from tokenpager.render.yamltext import dump
 from tokenpager.units import duration
 
@@ -39,38 +38,11 @@ def _alert(alert: AlertingRule, plan: Plan) -> dict[str, Any]:
         **alert.labels,
         **dict(sorted(alerting.labels.items())),
     }
-    annotations = {
-        "summary": alert.summary,
-        "value": alert.value,
-        "runbook_url": literal(runbook_url(plan, alert.name)),
-        "dashboard_url": _dashboard_url(alert, plan),
-    }
-    if ALERTS[alert.name].diagnose:
-        annotations["diagnose"] = _diagnose_command(alert, plan)
     return {
         "alert": alert.name,
         "expr": alert.expr.pretty(),
         **({"for": duration(alert.for_)} if alert.for_ else {}),
         **({"keep_firing_for": duration(alert.keep_firing_for)} if alert.keep_firing_for else {}),
         "labels": {name: literal(value) for name, value in labels.items()},
-        "annotations": annotations,
+        "annotations": annotations(alert, plan),
     }
-
-
-def _dashboard_url(alert: AlertingRule, plan: Plan) -> str:
-    grafana = plan.spec.alerting.grafana_url or f"http://localhost:{plan.spec.stack.ports.grafana}"
-    url = f"{literal(grafana)}/d/{alert.board}"
-    if names.TARGET not in alert.labels:
-        return url
-    variables = {"model": plan.labels.model} | {group_variable(label): label for label in plan.labels.group_by}
-    return f"{url}?var-target={alert.labels[names.TARGET]}" + "".join(
-        f"{{{{ with $labels.{label} }}}}&var-{variable}={{{{ . | urlquery }}}}{{{{ end }}}}"
-        for variable, label in variables.items()
-    )
-
-
-def _diagnose_command(alert: AlertingRule, plan: Plan) -> str:
-    """Someone will paste this into a shell, and a server chose the model's name."""
-    quoted = "'{{ reReplaceAll `'` `'\\''` . }}'"
-    model = f"{{{{ with $labels.{plan.labels.model} }}}} --model {quoted}{{{{ end }}}}"
-    return f"tokenpager diagnose --target {alert.labels[names.TARGET]}{model}"

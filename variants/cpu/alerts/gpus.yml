@@ -322,8 +322,17 @@ groups:
           max_over_time(tokenpager:gpu_xid_errors[1h]) > 0
           or count_values by (instance, Hostname, gpu, UUID, modelName) (
             "xid",
-            tokenpager:gpu_last_xid > 0 and stddev_over_time(tokenpager:gpu_last_xid[1h]) > 0
+            (tokenpager:gpu_last_xid > 0 and stddev_over_time(tokenpager:gpu_last_xid[1h]) > 0)
+            or (
+              tokenpager:gpu_last_xid > 0
+              and count_over_time(tokenpager:gpu_last_xid[1h]) + 1
+              < max by (instance, Hostname, gpu, UUID, modelName) (
+                count_over_time(tokenpager:gpu_temperature[1h])
+              )
+            )
           )
+      - record: tokenpager:gpu:count
+        expr: count by (instance) (tokenpager:gpu_temperature)
       - alert: GpuApplicationFault
         expr: tokenpager:gpu:recent_xid{xid=~"13|31|43|45|68"}
         labels:
@@ -355,4 +364,29 @@ groups:
           summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} is too hot to run at full speed
           value: '{{ $value }} C'
           runbook_url: http://localhost:9090/user/runbooks.html#GpuOverheating
+          dashboard_url: http://localhost:3000/d/tokenpager-gpus
+      - alert: GpuVanished
+        expr: |-
+          (
+            group by (instance, Hostname, gpu, UUID, modelName) (
+              last_over_time(tokenpager:gpu_temperature[1h])
+            )
+            unless on (instance, UUID) tokenpager:gpu_temperature
+            and on (instance) tokenpager:gpu:count < max_over_time(tokenpager:gpu:count[1h])
+          )
+          or (
+            group by (instance, Hostname, gpu, UUID, modelName) (
+              last_over_time(tokenpager:gpu_temperature[1h])
+            )
+            unless on (instance, UUID) tokenpager:gpu_temperature
+            unless on (instance) tokenpager:gpu:count
+            and on (instance) up == 1
+          )
+        for: 1m
+        labels:
+          severity: ticket
+        annotations:
+          summary: GPU {{ $labels.gpu }} on {{ or $labels.Hostname $labels.instance }} has vanished from its exporter
+          value: '{{ with $labels.UUID }}{{ . }} is gone, while {{ end }}the exporter still answers'
+          runbook_url: http://localhost:9090/user/runbooks.html#GpuVanished
           dashboard_url: http://localhost:3000/d/tokenpager-gpus

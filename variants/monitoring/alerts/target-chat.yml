@@ -10,11 +10,28 @@ groups:
           )
         labels:
           target: chat
+      - record: tokenpager:replica:scraped_at
+        expr: |-
+          max by (instance) (
+            timestamp({__name__=~"(ray_|kserve_)?vllm:num_requests_running", job="chat"})
+            or timestamp({__name__=~"(ray_|kserve_)?vllm_num_requests_running", job="chat"})
+          )
+        labels:
+          target: chat
+      - record: tokenpager:replica:silent_seconds
+        expr: |-
+          time() - tokenpager:replica:scraped_at{target="chat"} > 60
+          and on (instance) tokenpager:replica:exporting{target="chat"}
+        labels:
+          target: chat
       - record: tokenpager:replica:probe_state
         expr: |-
           max by (instance, state) (
             label_replace(
-              max by (probed_replica, state) (tokenpager_probe_state{target="chat"} == 1),
+              max by (probed_replica, state) (
+                tokenpager_probe_state{target="chat"} == 1
+                and timestamp(tokenpager_probe_state{target="chat"}) >= time() - 60
+              ),
               "instance", "$1", "probed_replica", "(.*)"
             )
           )
@@ -27,15 +44,21 @@ groups:
               up{job="chat", instance!=""} == 1
               unless on (instance) {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_running", job="chat", server!="", model_name=""}
             )
-            or tokenpager:replica:probe_state{target="chat", state=~"failing|serving|sleeping|stalled"}
+            or tokenpager:replica:probe_state{target="chat", state=~"failing|serving|sleeping|stalled|waiting"}
           )
         labels:
           target: chat
       - record: tokenpager:replica:up
         expr: |-
-          tokenpager:replica:exporting{target="chat"}
-          or on (instance) (tokenpager:replica:up{target="chat"} and on (instance) tokenpager:replica:reachable{target="chat"})
-          or on (instance) tokenpager:replica:reachable{target="chat"}
+          (
+            tokenpager:replica:exporting{target="chat"}
+            or on (instance) (
+              tokenpager:replica:up{target="chat"}
+              and on (instance) tokenpager:replica:reachable{target="chat"}
+            )
+            or on (instance) tokenpager:replica:reachable{target="chat"}
+          )
+          unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
         labels:
           target: chat
       - record: tokenpager:model:replicas
@@ -77,11 +100,29 @@ groups:
           or on () group(tokenpager:target:replicas{target="chat"})
         labels:
           target: chat
+      - record: tokenpager:target:blind
+        expr: |-
+          (
+            count(
+              group by (instance) (
+                (
+                  tokenpager:replica:exporting{target="chat"}
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"}
+                )
+                or (up{job="chat"} == 0 and timestamp(up{job="chat"}) >= time() - 60)
+              )
+            )
+            or on () tokenpager:target:replicas{target="chat"} * 0
+          ) < 1
+          and on () (tokenpager:replica:silent_seconds{target="chat"} or tokenpager:target:blind{target="chat"})
+        labels:
+          target: chat
       - record: tokenpager:target:missing_replicas
         expr: |-
           (
             tokenpager:target:replicas{target="chat"} * -1 + 1 > 0
             and tokenpager:target:grace_until{target="chat"} <= time()
+            unless tokenpager:target:blind{target="chat"}
           )
           * on () group_left (model_name) tokenpager:target:model{target="chat"}
         labels:
@@ -660,38 +701,6 @@ groups:
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
           target: chat
-      - record: tokenpager:replica:load
-        expr: |-
-          sum by (instance, model_name) (tokenpager:running{target="chat"})
-          + sum by (instance, model_name) (tokenpager:waiting{target="chat"})
-        labels:
-          target: chat
-      - record: tokenpager:replica:asleep
-        expr: |-
-          group by (instance) (
-            tokenpager:replica:probe_state{target="chat", state="sleeping"}
-            or tokenpager:awake{target="chat"} == 0
-          )
-        labels:
-          target: chat
-      - record: tokenpager:replica:quiet
-        expr: |-
-          group by (instance, model_name) (
-            count_over_time(tokenpager:progress_total{target="chat"}[55s]) >= 3
-          )
-          unless on (instance, model_name) changes(tokenpager:progress_total{target="chat"}[55s]) > 0
-          unless on (instance, model_name) changes(tokenpager:running{target="chat"}[55s]) > 0
-          unless on (instance, model_name) changes(tokenpager:kv_cache_usage{target="chat"}[55s]) > 0
-          unless on (instance, model_name) changes(tokenpager:prompt_tokens_total{target="chat"}[55s]) > 0
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-      - record: tokenpager:replica:slow_replies_total
-        expr: |-
-          tokenpager:response_time_bucket{target="chat", le="+Inf"}
-          - ignoring (le) tokenpager:response_time_bucket{target="chat", le="1.0"}
-        labels:
-          target: chat
       - record: tokenpager:replica:probe_requests_total
         expr: |-
           max by (instance, outcome) (
@@ -718,9 +727,199 @@ groups:
         expr: |-
           group(
             last_over_time(
-              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|EngineStalled|ModelVanished|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
+              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|HandoverStuck|ModelVanished|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
             )
           )
+        labels:
+          target: chat
+      - record: tokenpager:replica:load
+        expr: |-
+          sum by (instance, model_name) (tokenpager:running{target="chat"})
+          + sum by (instance, model_name) (tokenpager:waiting{target="chat"})
+        labels:
+          target: chat
+      - record: tokenpager:replica:asleep
+        expr: |-
+          group by (instance) (
+            tokenpager:replica:probe_state{target="chat", state="sleeping"}
+            or tokenpager:awake{target="chat"} == 0
+          )
+        labels:
+          target: chat
+      - record: tokenpager:replica:slow_replies_total
+        expr: |-
+          tokenpager:response_time_bucket{target="chat", le="+Inf"}
+          - ignoring (le) tokenpager:response_time_bucket{target="chat", le="1.0"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:moved_at
+        expr: |-
+          group by (instance, model_name) (
+            abs(idelta(tokenpager:progress_total{target="chat"}[15m])) > 0
+            or abs(idelta(tokenpager:running{target="chat"}[15m])) > 0
+            or abs(idelta(tokenpager:kv_cache_usage{target="chat"}[15m])) > 0
+            or abs(idelta(tokenpager:prompt_tokens_total{target="chat"}[15m])) > 0
+          )
+          * on (instance) group_left () tokenpager:replica:scraped_at{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:still_seconds
+        expr: |-
+          abs(
+            (
+              last_over_time(tokenpager:replica:moved_at{target="chat"}[15m])
+              or on (instance, model_name) group by (instance, model_name) (tokenpager:progress_total{target="chat"})
+              * on (instance) group_left () min_over_time(tokenpager:replica:scraped_at{target="chat"}[15m])
+            )
+            - on (instance) group_left () tokenpager:replica:scraped_at{target="chat"}
+          )
+          and on (instance, model_name) tokenpager:progress_total{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:quiet
+        expr: |-
+          group by (instance, model_name) (tokenpager:replica:still_seconds{target="chat"} > 40)
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:open_streams
+        expr: |-
+          sum by (instance, model_name) (tokenpager:time_to_first_token_count{target="chat"})
+          - (
+            sum by (instance, model_name) (tokenpager:accepted_total{target="chat"})
+            or sum by (instance, model_name) (tokenpager:completions_total{target="chat"})
+          )
+        labels:
+          target: chat
+      - record: tokenpager:replica:decoding
+        expr: |-
+          (
+            sum by (instance, model_name) (tokenpager:running{target="chat"}) == 0
+            or sum by (instance, model_name) (tokenpager:running{target="chat"})
+            - sum by (instance, model_name) (idelta(tokenpager:running{target="chat"}[15m]))
+            + on (instance, model_name) idelta(tokenpager:replica:open_streams{target="chat"}[15m])
+            or sum by (instance, model_name) (tokenpager:running{target="chat"})
+          )
+          and on (instance, model_name) idelta(tokenpager:progress_total{target="chat"}[15m]) > 0
+        labels:
+          target: chat
+      - record: tokenpager:replica:stalled
+        expr: |-
+          tokenpager:replica:still_seconds{target="chat"} > 130
+          and min_over_time(tokenpager:replica:load{target="chat"}[145s]) > 0
+          unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        labels:
+          target: chat
+          reason: allowance
+      - record: tokenpager:replica:stalled
+        expr: |-
+          tokenpager:replica:still_seconds{target="chat"} > 55
+          and (
+            last_over_time(tokenpager:replica:decoding{target="chat"}[15m] offset 30s) > 0
+            and min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
+          )
+          unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"serving|waiting"}
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        labels:
+          target: chat
+          reason: decoding
+      - record: tokenpager:replica:recently_given_up
+        expr: |-
+          (
+            sum by (instance, model_name) (
+              increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
+            )
+            - sum by (instance, model_name) (
+              increase(tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}[55s])
+            )
+            or sum by (instance, model_name) (
+              increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
+            )
+          )
+          and on (instance, model_name) tokenpager:replica:quiet{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:stalled
+        expr: |-
+          tokenpager:replica:still_seconds{target="chat"} > 70
+          and tokenpager:replica:recently_given_up{target="chat"} > 1.5
+          and tokenpager:replica:recently_given_up{target="chat"} offset 30s > 1.5
+          unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        labels:
+          target: chat
+          reason: clients
+      - record: tokenpager:rank:quiet
+        expr: |-
+          group by (instance, model_name, engine) (
+            count_over_time(tokenpager:progress_total{target="chat", engine!=""}[130s]) >= 8
+          )
+          unless on (instance, model_name, engine) (
+            changes(tokenpager:progress_total{target="chat"}[130s]) > 0
+            or changes(tokenpager:kv_cache_usage{target="chat"}[130s]) > 0
+          )
+        labels:
+          target: chat
+      - record: tokenpager:replica:token_seconds
+        expr: |-
+          sum by (instance, model_name) (rate(tokenpager:inter_token_latency_sum{target="chat"}[40s]))
+          / (sum by (instance, model_name) (rate(tokenpager:inter_token_latency_count{target="chat"}[40s])) > 0)
+          or (sum by (instance, model_name) (min_over_time(tokenpager:running{target="chat"}[40s])) > 0)
+          / (sum by (instance, model_name) (rate(tokenpager:generation_tokens_total{target="chat"}[40s])) > 0)
+        labels:
+          target: chat
+      - record: tokenpager:replica:token_rate
+        expr: |-
+          sum by (instance, model_name) (rate(tokenpager:prompt_tokens_total{target="chat"}[2m]))
+          + sum by (instance, model_name) (rate(tokenpager:generation_tokens_total{target="chat"}[2m]))
+          and on (instance, model_name) tokenpager:replica:token_seconds{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:slowdown
+        expr: |-
+          tokenpager:replica:token_seconds{target="chat"}
+          / quantile_over_time(0.75, tokenpager:replica:normal_token_seconds{target="chat"}[2h])
+          and count_over_time(tokenpager:replica:normal_token_seconds{target="chat"}[2h]) >= 8
+          unless tokenpager:replica:token_rate{target="chat"}
+          > (quantile_over_time(0.5, tokenpager:replica:token_rate{target="chat"}[2h]) > 0) * 3
+        labels:
+          target: chat
+      - record: tokenpager:replica:normal_token_seconds
+        expr: |-
+          tokenpager:replica:token_seconds{target="chat"}
+          unless tokenpager:replica:slowdown{target="chat"} > 8
+        labels:
+          target: chat
+      - record: tokenpager:replica:restarted
+        expr: |-
+          group by (instance) (
+            (
+              tokenpager:start_time{target="chat"} and idelta(tokenpager:start_time{target="chat"}[15m]) > 1
+              and resets(tokenpager:start_time{target="chat"}[15m]) == 0
+            )
+            or (
+              tokenpager:progress_total{target="chat"}
+              and idelta(tokenpager:progress_total{target="chat"}[15m]) < 0
+              and on (instance) min_over_time(up{job="chat"}[70s]) == 0
+              unless on (instance) tokenpager:start_time{target="chat"}
+            )
+          )
+        labels:
+          target: chat
+      - record: tokenpager:replica:requests_lost
+        expr: |-
+          (
+            last_over_time(tokenpager:replica:load{target="chat"}[15m] offset 30s)
+            or tokenpager:replica:exporting{target="chat"} * 0
+          )
+          and on (instance) tokenpager:replica:restarted{target="chat"}
+        labels:
+          target: chat
+      - record: tokenpager:replica:recent_restarts
+        expr: |-
+          count_over_time(tokenpager:replica:requests_lost{target="chat"}[30m]) >= 3
+          and count_over_time(tokenpager:replica:requests_lost{target="chat"}[15m])
         labels:
           target: chat
       - record: tokenpager:failures:bad_rate
@@ -981,7 +1180,7 @@ groups:
       - record: tokenpager:replica:struggling
         expr: |-
           group by (instance) (
-            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|EngineStalled|ModelVanished|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
+            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|HandoverStuck|ModelVanished|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
           )
         labels:
           target: chat
@@ -1150,6 +1349,7 @@ groups:
           )
           unless on (instance, model_name) changes(tokenpager:completions_total{target="chat"}[5m]) > 0
           unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
+          unless on (instance) tokenpager:replica:silent_seconds{target="chat"}
           unless on (instance) tokenpager:replica:asleep{target="chat"}
         for: 30s
         labels:
@@ -1157,10 +1357,10 @@ groups:
           target: chat
         annotations:
           summary: Requests are waiting on {{ $labels.instance }} and none is finishing
-          value: at least {{ $value }} waiting, none finished in 5m
+          value: at least {{ $value }} waiting, none finished in 5m{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}
           runbook_url: http://localhost:9090/user/runbooks.html#BacklogStuck
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="BacklogStuck",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ClientsGivingUp
         expr: |-
           sum by (instance, model_name) (increase(tokenpager:request_n_count{target="chat"}[55s]))
@@ -1178,10 +1378,10 @@ groups:
           target: chat
         annotations:
           summary: '{{ $labels.instance }} is overloaded, and clients give up before they get an answer'
-          value: at most {{ $value | humanizePercentage }} of slow requests finish
+          value: at most {{ $value | humanizePercentage }} of slow requests finish{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}
           runbook_url: http://localhost:9090/user/runbooks.html#ClientsGivingUp
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="ClientsGivingUp",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ContractBroken
         expr: |-
           count by (code, subject) (
@@ -1202,35 +1402,65 @@ groups:
           value: on {{ $value }} replica(s)
           runbook_url: http://localhost:9090/user/runbooks.html#ContractBroken
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-      - alert: EngineStalled
+      - alert: CrashLooping
         expr: |-
           (
-            (
-              min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
-              or (
-                tokenpager:replica:load{target="chat"}
-                and on (instance, model_name) sum by (instance, model_name) (
-                  increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
-                ) > 1.5
-              )
-            )
-            and tokenpager:replica:quiet{target="chat"}
-            unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+            tokenpager:replica:recent_restarts{target="chat"}
+            and max_over_time(tokenpager:replica:requests_lost{target="chat"}[30m]) > 0
           )
           or (
-            (tokenpager:replica:load{target="chat"} or tokenpager:replica:up{target="chat"} * 0)
-            and on (instance) tokenpager:replica:probe_state{target="chat", state=~"failing|stalled"}
+            tokenpager:replica:recent_restarts{target="chat"}
+            and on () (
+              min_over_time(tokenpager:target:replicas{target="chat"}[15m]) < 1
+              or max_over_time(tokenpager:target:replicas{target="chat"}[15m]) <= 1
+            )
           )
-        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} keeps restarting, and requests are lost or too few replicas are left'
+          value: '{{ $value }} restarts in 30m{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
+          runbook_url: http://localhost:9090/user/runbooks.html#CrashLooping
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="CrashLooping",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
+      - alert: DecodingSlow
+        expr: tokenpager:replica:slowdown{target="chat"} > 8
+        for: 105s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} makes tokens far more slowly than usual'
+          value: each token takes {{ $value | printf "%.0f" }} times as long as in the last 2h{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}
+          runbook_url: http://localhost:9090/user/runbooks.html#DecodingSlow
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="DecodingSlow",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
+      - alert: EngineStalled
+        expr: |-
+          max by (instance, model_name) (tokenpager:replica:stalled{target="chat"})
+          or (
+            max by (instance, model_name) (
+              tokenpager:replica:still_seconds{target="chat"} or tokenpager:replica:up{target="chat"} * 0
+            )
+            and on (instance) (
+              tokenpager:replica:probe_state{target="chat", state="stalled"}
+              or (
+                tokenpager:replica:probe_state{target="chat", state="failing"}
+                and count_over_time(tokenpager:replica:probe_state{target="chat", state="failing"}[40s]) > 2
+              )
+            )
+          )
         labels:
           severity: page
           target: chat
         annotations:
           summary: The engine on {{ $labels.instance }} has stopped making tokens
-          value: no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}
+          value: '{{ if gt $value 1.0 }}no progress for at least {{ $value | humanizeDuration }}{{ else }}the probe''s request gets no answer{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#EngineStalled
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          confirm: tokenpager check --target chat --exercise 1 --timeout 20
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="EngineStalled",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ErrorRateHigh
         expr: |-
           clamp_max(
@@ -1246,10 +1476,10 @@ groups:
           target: chat
         annotations:
           summary: More than 5% of requests to chat keep failing
-          value: '{{ $value | humanizePercentage }} of requests fail'
+          value: '{{ $value | humanizePercentage }} of requests fail{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#ErrorRateHigh
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="ErrorRateHigh",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: KvCacheFull
         expr: max by (instance, model_name) (avg_over_time(tokenpager:kv_cache_usage{target="chat"}[5m])) > 0.9
         for: 10m
@@ -1258,10 +1488,10 @@ groups:
           target: chat
         annotations:
           summary: The KV cache on {{ $labels.instance }} is nearly full
-          value: '{{ $value | humanizePercentage }} in use, averaged over 5m'
+          value: '{{ $value | humanizePercentage }} in use, averaged over 5m{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#KvCacheFull
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="KvCacheFull",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: KvTransferFailing
         expr: |-
           sum by (instance, model_name) (
@@ -1288,7 +1518,8 @@ groups:
         expr: |-
           tokenpager:replica:up{target="chat"}
           unless on (instance) tokenpager:replica:exporting{target="chat"}
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"sleeping|stalled"}
+          unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"sleeping|stalled|waiting"}
+          unless on () tokenpager:target:blind{target="chat"}
         for: 2m
         labels:
           severity: ticket
@@ -1323,6 +1554,19 @@ groups:
           value: 0 replicas, while the target's other models are up
           runbook_url: http://localhost:9090/user/runbooks.html#ModelVanished
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: MonitoringBlind
+        expr: |-
+          tokenpager:target:blind{target="chat"}
+          * on () group_left (model_name) tokenpager:target:model{target="chat"}
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Samples of chat have stopped arriving, so an outage would go unseen
+          value: '{{ $value }} of the 1 required replica(s) still report; the rest may be healthy'
+          runbook_url: http://localhost:9090/user/runbooks.html#MonitoringBlind
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: PreemptionsHigh
         expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
         for: 10m
@@ -1331,10 +1575,10 @@ groups:
           target: chat
         annotations:
           summary: '{{ $labels.instance }} keeps evicting running requests for lack of KV cache'
-          value: '{{ $value | printf "%.0f" }} preemptions in 5m'
+          value: '{{ $value | printf "%.0f" }} preemptions in 5m{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#PreemptionsHigh
           dashboard_url: http://localhost:3000/d/tokenpager-scheduler?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="PreemptionsHigh",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ProbeDown
         expr: |-
           group(
@@ -1344,6 +1588,7 @@ groups:
               unless on (instance) tokenpager:replica:probe_state{target="chat"}
             )
           )
+          unless on () tokenpager:target:blind{target="chat"}
         for: 5m
         labels:
           severity: ticket
@@ -1369,6 +1614,26 @@ groups:
           value: its verdict is {{ $labels.state }}
           runbook_url: http://localhost:9090/user/runbooks.html#ProbeRejected
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: RankStalled
+        expr: |-
+          tokenpager:rank:quiet{target="chat"}
+          * on (instance, model_name, engine) max by (instance, model_name, engine) (
+            min_over_time(tokenpager:running{target="chat"}[130s]) > 0
+            or min_over_time(tokenpager:waiting{target="chat"}[130s]) > 0
+          )
+          and on (instance, model_name) changes(tokenpager:progress_total{target="chat"}[130s]) > 0
+          unless on (instance) tokenpager:replica:silent_seconds{target="chat"}
+          unless on (instance) tokenpager:replica:asleep{target="chat"}
+        for: 15s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: Data-parallel rank {{ $labels.engine }} on {{ $labels.instance }} has stopped making tokens
+          value: it holds at least {{ $value }} request(s), while other ranks work{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}
+          runbook_url: http://localhost:9090/user/runbooks.html#RankStalled
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="RankStalled",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ReplicaDown
         expr: group by (instance) (up{job="chat"} == 0) unless on (instance) tokenpager:replica:up{target="chat"}
         for: 15m
@@ -1379,6 +1644,30 @@ groups:
           summary: Replica {{ $labels.instance }} of chat does not answer
           value: down for over 15m
           runbook_url: http://localhost:9090/user/runbooks.html#ReplicaDown
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: ReplicaRestarting
+        expr: |-
+          tokenpager:replica:recent_restarts{target="chat"}
+          unless (
+            (
+              tokenpager:replica:recent_restarts{target="chat"}
+              and max_over_time(tokenpager:replica:requests_lost{target="chat"}[30m]) > 0
+            )
+            or (
+              tokenpager:replica:recent_restarts{target="chat"}
+              and on () (
+                min_over_time(tokenpager:target:replicas{target="chat"}[15m]) < 1
+                or max_over_time(tokenpager:target:replicas{target="chat"}[15m]) <= 1
+              )
+            )
+          )
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} keeps restarting, while the other replicas of chat serve'
+          value: '{{ $value }} restarts in 30m'
+          runbook_url: http://localhost:9090/user/runbooks.html#ReplicaRestarting
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ReplicasBelowMinimum
         expr: tokenpager:target:missing_replicas{target="chat"}
@@ -1406,10 +1695,10 @@ groups:
           target: chat
         annotations:
           summary: Most requests to chat are failing
-          value: '{{ $value | humanizePercentage }} of requests fail'
+          value: '{{ $value | humanizePercentage }} of requests fail{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#RequestsFailing
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="RequestsFailing",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SignalMissing
         expr: |-
           (
@@ -1442,10 +1731,10 @@ groups:
           slo: queue
         annotations:
           summary: 'chat is burning its error budget fast: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#SloBurnFast
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="SloBurnFast",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SloBurnFast
         expr: |-
           max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1h|6h"})
@@ -1457,10 +1746,10 @@ groups:
           slo: first_token
         annotations:
           summary: 'chat is burning its error budget fast: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1h or 6h{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#SloBurnFast
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="SloBurnFast",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SloBurnSevere
         expr: |-
           clamp_max(
@@ -1477,10 +1766,10 @@ groups:
           slo: queue
         annotations:
           summary: 'chat is missing its SLO on most requests: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it now'
+          value: '{{ $value | humanizePercentage }} miss it now{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSevere
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="SloBurnSevere",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SloBurnSevere
         expr: |-
           clamp_max(
@@ -1497,10 +1786,10 @@ groups:
           slo: first_token
         annotations:
           summary: 'chat is missing its SLO on most requests: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it now'
+          value: '{{ $value | humanizePercentage }} miss it now{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSevere
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="SloBurnSevere",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SloBurnSlow
         expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="queue", window=~"1d|3d"})
         for: 1h
@@ -1510,10 +1799,10 @@ groups:
           slo: queue
         annotations:
           summary: 'chat is on course to miss its SLO: 99% of queue time under 2s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSlow
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="SloBurnSlow",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SloBurnSlow
         expr: max by (model_name) (tokenpager:slo:burning{target="chat", slo="first_token", window=~"1d|3d"})
         for: 1h
@@ -1523,10 +1812,10 @@ groups:
           slo: first_token
         annotations:
           summary: 'chat is on course to miss its SLO: 99% of time to first token under 10s'
-          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d'
+          value: '{{ $value | humanizePercentage }} miss it over the last 1d or 3d{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
           runbook_url: http://localhost:9090/user/runbooks.html#SloBurnSlow
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
-          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="SloBurnSlow",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: SloNotComputable
         expr: |-
           count by (model_name) (

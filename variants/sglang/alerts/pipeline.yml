@@ -3,6 +3,36 @@ groups:
   - name: tokenpager-pipeline
     interval: 15s
     rules:
+      - alert: ConfigReloadFailed
+        expr: |-
+          min by (program, instance) (
+            label_replace(
+              prometheus_config_last_reload_successful
+              and on (job, instance) prometheus_rule_group_rules{rule_group=~".*;tokenpager-.*"},
+              "program", "Prometheus", "program", ""
+            )
+            or label_replace(
+              vmalert_config_last_reload_successful
+              and on (job, instance) vmalert_iteration_total{group=~"tokenpager-.*"},
+              "program", "vmalert", "program", ""
+            )
+            or label_replace(
+              alertmanager_config_last_reload_successful{job="tokenpager-alertmanager"},
+              "program", "Alertmanager", "program", ""
+            )
+            or label_replace(
+              tokenpager_probe_config_last_reload_successful,
+              "program", "tokenpager probe", "program", ""
+            )
+          ) == 0
+        for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: '{{ $labels.program }} on {{ $labels.instance }} refused its new configuration'
+          value: it still runs the old one, and may not start again
+          runbook_url: http://localhost:9090/user/runbooks.html#ConfigReloadFailed
+          dashboard_url: http://localhost:3000/d/tokenpager-monitoring
       - alert: NotificationsFailing
         expr: |-
           sum by (integration) (

@@ -4,13 +4,41 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tokenpager.model import AlertingRule
-from tokenpager.monitors.alerts import blind_spots, failures, gpus, pipeline, pressure, replicas, slos, stalls
+from tokenpager.monitors.alerts import (
+    backlogs,
+    blind_spots,
+    failures,
+    gpus,
+    partial_stalls,
+    pipeline,
+    pressure,
+    replicas,
+    restarts,
+    silence,
+    slos,
+    slow_decoding,
+    stalls,
+)
 from tokenpager.monitors.alerts.definition import ALERTS, Outage, literal, outage_pages
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 
 # Importing a topic declares its alerts.
-TOPICS = (blind_spots, failures, gpus, pipeline, pressure, replicas, slos, stalls)
+TOPICS = (
+    backlogs,
+    blind_spots,
+    failures,
+    gpus,
+    partial_stalls,
+    pipeline,
+    pressure,
+    replicas,
+    restarts,
+    silence,
+    slos,
+    slow_decoding,
+    stalls,
+)
 
 __all__ = ["ALERTS", "Outage", "alerting_rules", "check_thresholds", "left_out", "literal", "outage_pages"]
 

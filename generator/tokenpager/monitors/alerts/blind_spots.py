@@ -50,7 +50,10 @@ def _ticket(scope: Scope, expr: Expr, seconds: int, summary: str, value: str) ->
 def metrics_missing(scope: Scope) -> Iterator[Condition]:
     silent = scope.own(names.REPLICA_UP).unless(scope.own(names.REPLICA_EXPORTING)).on(*scope.host)
     if scope.target.probed:
-        silent = silent.unless(scope.probe_state(ProbeState.STALLED, ProbeState.SLEEPING)).on(*scope.host)
+        silent = silent.unless(scope.probe_state(ProbeState.STALLED, ProbeState.WAITING, ProbeState.SLEEPING)).on(
+            *scope.host
+        )
+    silent = silent.unless(scope.own(names.TARGET_BLIND)).on(*scope.group)
     title, switch = literal(scope.target.engine.title), literal(scope.target.engine.switch)
     summary = f"{scope.replica_text} is up but gives no {title} metrics, so its panels and alerts are blind"
     yield _ticket(scope, silent, 120, summary, f"if they are switched off, {switch}")
@@ -71,6 +74,7 @@ def probe_down(scope: Scope) -> Iterator[Condition]:
     if scope.target.probed:
         unwatched = scope.own(names.REPLICA_UP).unless(scope.own(names.REPLICA_PROBE_STATE)).on(*scope.host)
         down = by("group", (), call("absent", scope.own(names.PROBE_DISCOVERY_OK).equal_to(1)).or_(unwatched))
+        down = down.unless(scope.own(names.TARGET_BLIND)).on()
         summary = f"The probe is not watching every replica of {scope.target.name}"
         yield _ticket(scope, down, 300, summary, "a hang with no traffic would not page")
 

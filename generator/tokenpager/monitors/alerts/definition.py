@@ -47,6 +47,7 @@ class Alert:
     whole_target: bool = False  # it inhibits them for every model of the target
     follows_outage: bool = False  # a ticket that a target without servers raises too, so those pages inhibit it
     diagnose: bool = False  # it carries a `tokenpager diagnose` command
+    confirm: bool = False  # it carries a command that sends the replica one request
     conditions: Callable[[Any], Iterable[Condition]] = field(init=False)
 
     def __call__(self, conditions: Callable[[Any], Iterable[Condition]]) -> "Alert":

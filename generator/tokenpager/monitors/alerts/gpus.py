@@ -34,15 +34,22 @@ def identity(plan: Plan) -> tuple[str, ...]:
     return (*plan.labels.group_by, "instance", *names.GPU_LABELS)
 
 
+def _exporter(plan: Plan) -> tuple[str, ...]:
+    return (*plan.labels.group_by, "instance")
+
+
 def _copy(plan: Plan, signal: str) -> Selector:
     return select(names.copy(plan.catalogue.gpu_signals[signal].stem()))
 
 
-def any_gpu(plan: Plan) -> Selector:
-    """Copies that every reporting GPU has one of: its temperature, or else its exporter's first signal."""
+def presence_signals(plan: Plan) -> list[str]:
+    """Every reporting GPU has one of these: its temperature, or else its exporter's first signal."""
     exporters = plan.catalogue.gpu_exporters.values()
-    signals = {"gpu_temperature" if "gpu_temperature" in e.sources else next(iter(e.sources)) for e in exporters}
-    return select_any([_copy(plan, signal).name for signal in sorted(signals)])
+    return sorted({"gpu_temperature" if "gpu_temperature" in e.sources else next(iter(e.sources)) for e in exporters})
+
+
+def any_gpu(plan: Plan) -> Selector:
+    return select_any([_copy(plan, signal).name for signal in presence_signals(plan)])
 
 
 def recording_rules(plan: Plan) -> Iterator[RecordingRule]:
@@ -64,10 +71,15 @@ def recording_rules(plan: Plan) -> Iterator[RecordingRule]:
     last = _copy(plan, "gpu_last_xid")
     # Not `changes`: VictoriaMetrics counts a series' first sample as one.
     changed = last.above(0).and_(call("stddev_over_time", last.over(FAULT_MEMORY)).above(0))
+    # The series is absent until a first error. One that came with its GPU may hold an old code.
+    samples, gpu_samples = (call("count_over_time", s.over(FAULT_MEMORY)) for s in (last, any_gpu(plan)))
+    first = last.above(0).and_((samples + 1).below(by("max", identity(plan), gpu_samples)))
     counted = call("max_over_time", _copy(plan, "gpu_xid_errors").over(FAULT_MEMORY)).above(0)
     yield RecordingRule(
-        names.GPU_RECENT_XID, counted.or_(by("count_values", identity(plan), Constant(quote("xid")), changed))
+        names.GPU_RECENT_XID,
+        counted.or_(by("count_values", identity(plan), Constant(quote("xid")), changed.or_(first))),
     )
+    yield RecordingRule(names.GPU_COUNT, by("count", _exporter(plan), any_gpu(plan)))
 
 
 @Alert("GpuHardwareFault", "ticket", names.BOARD_GPUS, group="gpus")
@@ -89,6 +101,22 @@ def gpu_application_fault(plan: Plan) -> Iterator[Condition]:
         for_=0,
         summary=f"A program on {_GPU} caused a GPU fault",
         value="XID {{ $labels.xid }}",
+    )
+
+
+@Alert("GpuVanished", "ticket", names.BOARD_GPUS, group="gpus")
+def gpu_vanished(plan: Plan) -> Iterator[Condition]:
+    """The exporter leaves out a GPU that has fallen off the bus. One that was replaced keeps the count whole."""
+    exporter, count = _exporter(plan), select(names.GPU_COUNT)
+    seen = by("group", identity(plan), call("last_over_time", any_gpu(plan).over(FAULT_MEMORY)))
+    gone = seen.unless(any_gpu(plan)).on(*exporter, "UUID")
+    fewer = count.below(call("max_over_time", count.over(FAULT_MEMORY)))
+    none_left = gone.unless(count).on(*exporter).and_(select("up").equal_to(1)).on(*exporter)
+    yield Condition(
+        gone.and_(fewer).on(*exporter).or_(none_left),
+        for_=plan.timing.at_least(60, steps=2),
+        summary=f"{_GPU} has vanished from its exporter",
+        value="{{ with $labels.UUID }}{{ . }} is gone, while {{ end }}the exporter still answers",
     )
 
 

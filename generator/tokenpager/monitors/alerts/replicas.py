@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from tokenpager import names
 from tokenpager.model import RecordingRule
+from tokenpager.monitors.alerts import silence
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
 from tokenpager.monitors.scope import Scope
 from tokenpager.names import ProbeState
@@ -22,17 +23,17 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     """These come before the copies, which take a model label from them."""
     target, exporting = scope.target, by("group", scope.replica, scope.reader.present(fewest=2))
     yield scope.record(names.REPLICA_EXPORTING, _named(scope, exporting))
+    yield from silence.of_replicas(scope)
     if target.probed:
-        yield scope.record(
-            names.REPLICA_PROBE_STATE, scope.from_probe(scope.own(names.PROBE_STATE).equal_to(1), "state")
-        )
+        verdicts = silence.fresh(scope, scope.own(names.PROBE_STATE), 1)
+        yield scope.record(names.REPLICA_PROBE_STATE, scope.from_probe(verdicts, "state"))
     yield scope.record(names.REPLICA_REACHABLE, by("group", scope.host, _reachable(scope)))
 
     # A replica whose metrics break keeps the model that it last reported.
     reachable = scope.own(names.REPLICA_REACHABLE)
     remembered = scope.own(names.REPLICA_UP).and_(reachable).on(*scope.host)
     up = scope.own(names.REPLICA_EXPORTING).or_(remembered).on(*scope.host).or_(reachable).on(*scope.host)
-    yield scope.record(names.REPLICA_UP, _named(scope, up))
+    yield scope.record(names.REPLICA_UP, _named(scope, up.unless(silence.lost(scope)).on(*scope.host)))
     yield scope.record(names.MODEL_REPLICAS, by("count", scope.model, scope.own(names.REPLICA_UP)))
     yield from _target_size(scope)
     if target.engine.has_model:
@@ -52,9 +53,8 @@ def _reachable(scope: Scope) -> Expr:
     if not scope.target.probed:
         return answering
     # A stalled replica counts, so that it pages once, as stalled, even when its /metrics hangs too.
-    return answering.or_(
-        scope.probe_state(ProbeState.SERVING, ProbeState.SLEEPING, ProbeState.STALLED, ProbeState.FAILING)
-    )
+    reached = (ProbeState.SERVING, ProbeState.WAITING, ProbeState.SLEEPING, ProbeState.STALLED, ProbeState.FAILING)
+    return answering.or_(scope.probe_state(*reached))
 
 
 def _target_size(scope: Scope) -> Iterator[RecordingRule]:
@@ -78,7 +78,9 @@ def _target_size(scope: Scope) -> Iterator[RecordingRule]:
     )
 
     yield scope.record(names.TARGET_MODEL, _sole_model(scope))
-    missing = (replicas * -1 + target.min_replicas).above(0).and_(grace_until.at_most(_NOW))
+    yield silence.of_target(scope)
+    short = (replicas * -1 + target.min_replicas).above(0)
+    missing = short.and_(grace_until.at_most(_NOW)).unless(scope.own(names.TARGET_BLIND))
     labelled = (missing * scope.own(names.TARGET_MODEL)).on(*scope.group).group_left(scope.model_label)
     yield scope.record(names.TARGET_MISSING, labelled)
 

@@ -13,59 +13,147 @@ from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Selector, any_of, by, call, equals
 from tokenpager.units import duration
 
-STEPS = 3  # of silence, before a replica counts as quiet
-BACKLOG_SECONDS = 300
-_OTHER_SIGNS_OF_LIFE = ("running", "kv_cache_usage", "prompt_tokens")
+# Steps without a sign of life before a replica counts as quiet, and before it pages within the prefill allowance.
+QUIET_STEPS, DECODING_STEPS, GIVING_UP_STEPS = 3, 4, 5
+# Scrapes are not exactly a step apart.
+SLACK_SECONDS = 5
+_SIGNS_OF_LIFE = ("progress", "running", "kv_cache_usage", "prompt_tokens")
 
 
 def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
-    held: list[Expr] = [by("sum", scope.replica, scope.copy(name)) for name in scope.having(("running", "waiting"))]
-    if held:
+    target = scope.target
+    if held := [_total(scope, scope.copy(name)) for name in scope.having(("running", "waiting"))]:
         yield scope.record(names.REPLICA_LOAD, reduce(Expr.__add__, held))
 
-    asleep: list[Expr] = [scope.probe_state(ProbeState.SLEEPING)] if scope.target.probed else []
-    if scope.target.has("awake"):
+    asleep: list[Expr] = [scope.probe_state(ProbeState.SLEEPING)] if target.probed else []
+    if target.has("awake"):
         asleep.append(scope.copy("awake").equal_to(0))
     if asleep:
         yield scope.record(names.REPLICA_ASLEEP, by("group", scope.host, any_of(asleep)))
 
-    if scope.target.has("progress"):
-        yield scope.record(names.REPLICA_QUIET, _unless_asleep(scope, _quiet(scope)))
-    if _sees_abandonment(scope):
+    if target.has("response_time", "request_n"):
         buckets = scope.copy("response_time", "_bucket")
         slow = (buckets.where(equals("le", "+Inf")) - buckets.where(equals("le", "1.0"))).ignoring("le")
         yield scope.record(names.REPLICA_SLOW_REPLIES, slow)
+    if target.has("progress"):
+        yield from _stillness(scope)
+    if target.has("progress", "running"):
+        yield from _decoding(scope)
+        yield from _stalled_by_metrics(scope)
 
 
-def _sees_abandonment(scope: Scope) -> bool:
-    return scope.target.has("response_time", "request_n")
+def _total(scope: Scope, series: Expr) -> Expr:
+    return by("sum", scope.replica, series)
 
 
-def _unless_asleep(scope: Scope, replicas: Expr) -> Expr:
+def _change(scope: Scope, series: Selector) -> Expr:
+    """Between its last two samples, even if scrapes were lost between them."""
+    return call("idelta", series.over(_memory(scope)))
+
+
+def _lasted(scope: Scope, steps: int) -> Expr:
+    return scope.own(names.REPLICA_STILL).above(steps * scope.plan.timing.step - SLACK_SECONDS)
+
+
+def _memory(scope: Scope) -> str:
+    return duration(max(900, 2 * scope.target.prefill_allowance))
+
+
+def unless_asleep(scope: Scope, replicas: Expr) -> Expr:
     if scope.target.probed or scope.target.has("awake"):
         return replicas.unless(scope.own(names.REPLICA_ASLEEP)).on(*scope.host)
     return replicas
 
 
-def _quiet(scope: Scope) -> Expr:
-    timing = scope.plan.timing
-    window = timing.window(STEPS)
-    watched = call("count_over_time", scope.copy("progress").over(window)).at_least(
-        STEPS * timing.step // timing.interval
-    )
-    quiet: Expr = by("group", scope.replica, watched)
-    for signal in scope.having(("progress", *_OTHER_SIGNS_OF_LIFE)):
-        quiet = quiet.unless(call("changes", scope.copy(signal).over(window)).above(0)).on(*scope.replica)
-    return quiet
-
-
 def throughout(plan: Plan, gauge: Selector) -> Expr:
     """Above 0 for as long as it takes a replica to count as quiet."""
-    return call("min_over_time", gauge.over(plan.timing.window(STEPS))).above(0)
+    return call("min_over_time", gauge.over(plan.timing.window(QUIET_STEPS))).above(0)
 
 
-def _rise(scope: Scope, counter: str) -> Expr:
-    return by("sum", scope.replica, call("increase", scope.own(counter).over(scope.plan.timing.window(STEPS))))
+def recent_rise(scope: Scope, counter: Selector) -> Expr:
+    return _total(scope, call("increase", counter.over(scope.plan.timing.window(QUIET_STEPS))))
+
+
+def _stillness(scope: Scope) -> Iterator[RecordingRule]:
+    """The clock runs on the times of the scrapes, so it stands while no sample arrives."""
+    scraped_at, memory = scope.own(names.REPLICA_SCRAPED_AT), _memory(scope)
+    signs = (call("abs", _change(scope, scope.copy(name))).above(0) for name in scope.having(_SIGNS_OF_LIFE))
+    moved = by("group", scope.replica, any_of(signs))
+    yield scope.record(names.REPLICA_MOVED_AT, (moved * scraped_at).on(*scope.host).group_left())
+
+    watched = by("group", scope.replica, scope.copy("progress"))
+    first_seen = (watched * call("min_over_time", scraped_at.over(memory))).on(*scope.host).group_left()
+    since = call("last_over_time", scope.own(names.REPLICA_MOVED_AT).over(memory)).or_(first_seen).on(*scope.replica)
+    still = call("abs", (since - scraped_at).on(*scope.host).group_left())
+    yield scope.record(names.REPLICA_STILL, still.and_(scope.copy("progress")).on(*scope.replica))
+    yield scope.record(
+        names.REPLICA_QUIET, unless_asleep(scope, by("group", scope.replica, _lasted(scope, QUIET_STEPS)))
+    )
+
+
+def _decoding(scope: Scope) -> Iterator[RecordingRule]:
+    """How many requests were past their first token, at each moment of progress. The others are in prefill."""
+    running = _total(scope, scope.copy("running"))
+    estimates: list[Expr] = [running.equal_to(0)]
+    if scope.target.has("time_to_first_token", "completions"):
+        # On vLLM, only the 2xx responses include the streams that their clients dropped.
+        ended = any_of(_total(scope, scope.copy(name)) for name in scope.having(("accepted", "completions")))
+        yield scope.record(names.REPLICA_STREAMS, _total(scope, scope.copy("time_to_first_token", "_count")) - ended)
+        # That difference drifts, so only its last change is used: the batch before it, plus the streams gained.
+        arrived = _total(scope, _change(scope, scope.copy("running")))
+        estimates.append((running - arrived + _change(scope, scope.own(names.REPLICA_STREAMS))).on(*scope.replica))
+    elif scope.target.has("completions"):
+        # A request that took the place of a finished one may be in prefill.
+        estimates.append(running - _total(scope, _change(scope, scope.copy("completions"))).above(0).as_bool())
+    progressed = _change(scope, scope.copy("progress")).above(0)
+    yield scope.record(names.REPLICA_DECODING, any_of([*estimates, running]).and_(progressed).on(*scope.replica))
+
+
+def _given_up(scope: Scope) -> Expr | None:
+    """A hung vLLM leaves both gauges at 0, but each client that times out ends a slow reply."""
+    if scope.target.has("response_time", "request_n"):
+        left = recent_rise(scope, scope.own(names.REPLICA_SLOW_REPLIES))
+    elif scope.target.has("aborts"):
+        left = recent_rise(scope, scope.copy("aborts"))
+    else:
+        return None
+    if scope.target.probed:
+        own = recent_rise(scope, scope.own(names.REPLICA_PROBE_REQUESTS, equals("outcome", "timeout")))
+        left = (left - own).or_(left)
+    return left.and_(scope.own(names.REPLICA_QUIET)).on(*scope.replica)
+
+
+def _stalled_by_metrics(scope: Scope) -> Iterator[RecordingRule]:
+    """A long prefill looks like a hang, so it gets its allowance, unless requests were decoding or clients leave."""
+    timing, allowance, load = scope.plan.timing, scope.target.prefill_allowance, scope.own(names.REPLICA_LOAD)
+
+    def stalled(reason: str, replicas: Expr, *unless_probe_says: ProbeState) -> RecordingRule:
+        # Gauges can go stale, and the probe looks more often than Prometheus.
+        if scope.target.probed and unless_probe_says:
+            replicas = replicas.unless(scope.probe_state(*unless_probe_says)).on(*scope.host)
+        return scope.record(names.REPLICA_STALLED, unless_asleep(scope, replicas), reason=reason)
+
+    steps = max(allowance // timing.step + 1, DECODING_STEPS)
+    held = call("min_over_time", load.over(timing.window(steps))).above(0)
+    yield stalled("allowance", _lasted(scope, steps).and_(held), ProbeState.SERVING)
+
+    # The offset leaves out progress that the clock has yet to see: vmalert shows each rule's result late.
+    decoding = scope.own(names.REPLICA_DECODING).over(_memory(scope)).offset(duration(2 * timing.step))
+    interrupted = call("last_over_time", decoding).above(0).and_(throughout(scope.plan, load))
+    yield stalled("decoding", _lasted(scope, DECODING_STEPS).and_(interrupted), ProbeState.SERVING, ProbeState.WAITING)
+
+    if leaving := _given_up(scope):
+        yield scope.record(names.REPLICA_GIVEN_UP, leaving)
+        given_up = scope.own(names.REPLICA_GIVEN_UP)
+        now, before = (found.above(Decimal("1.5")) for found in (given_up, given_up.offset(duration(2 * timing.step))))
+        yield stalled("clients", _lasted(scope, GIVING_UP_STEPS).and_(now).and_(before), ProbeState.SERVING)
+
+
+def _stalled_by_probe(scope: Scope) -> Expr:
+    """The probe has done its own waiting before it says `stalled`. A server that is shutting down fails briefly."""
+    timing, failing = scope.plan.timing, scope.probe_state(ProbeState.FAILING)
+    lasting = call("count_over_time", failing.over(timing.window(2))).above(2 * timing.step // timing.interval)
+    return scope.probe_state(ProbeState.STALLED).or_(failing.and_(lasting))
 
 
 @Alert(
@@ -76,72 +164,17 @@ def _rise(scope: Scope, counter: str) -> Expr:
     or_probe=True,
     outage=(Outage.DOWN, 40),
     diagnose=True,
+    confirm=True,
 )
 def engine_stalled(scope: Scope) -> Iterator[Condition]:
-    load = scope.own(names.REPLICA_LOAD)
-    # An idle engine is quiet too, so the work must have been there for as long as the silence.
-    wanted = throughout(scope.plan, load)
-    if _sees_abandonment(scope):
-        # A hung vLLM leaves both gauges at 0, but each client that times out ends a slow reply.
-        wanted = wanted.or_(
-            load.and_(_rise(scope, names.REPLICA_SLOW_REPLIES).above(Decimal("1.5"))).on(*scope.replica)
-        )
-    stalled = wanted.and_(scope.own(names.REPLICA_QUIET))
+    stalled: Expr = by("max", scope.replica, scope.own(names.REPLICA_STALLED))
     if scope.target.probed:
-        verdict = scope.probe_state(ProbeState.STALLED, ProbeState.FAILING)
-        confirmed = load.or_(scope.own(names.REPLICA_UP) * 0).and_(verdict).on(*scope.host)
-        stalled = stalled.unless(scope.probe_state(ProbeState.SERVING)).on(*scope.host).or_(confirmed)
+        replicas = by("max", scope.replica, scope.own(names.REPLICA_STILL).or_(scope.own(names.REPLICA_UP) * 0))
+        stalled = stalled.or_(replicas.and_(_stalled_by_probe(scope)).on(*scope.host))
     yield Condition(
         stalled,
-        scope.plan.timing.at_least(30),
+        for_=0,
         summary=f"The engine on {scope.replica_text} has stopped making tokens",
-        value="no progress for over a minute, {{ if gt $value 0.0 }}with {{ $value }} request(s) reported as running "
-        "or waiting{{ else }}and requests get no answer although its gauges read 0{{ end }}",
-    )
-
-
-@Alert(
-    "BacklogStuck",
-    "page",
-    names.BOARD_SCHEDULER,
-    ("completions", "waiting"),
-    outage=(Outage.DEGRADED, 60),
-    diagnose=True,
-)
-def backlog_stuck(scope: Scope) -> Iterator[Condition]:
-    timing = scope.plan.timing
-    seconds = max(BACKLOG_SECONDS, 5 * timing.interval)
-    waiting, window = scope.copy("waiting"), duration(seconds)
-    standing = call("min_over_time", waiting.over(window)).above(0).and_(waiting).and_(waiting.offset(window))
-    finishing = call("changes", scope.copy("completions").over(window)).above(0)
-    stuck = by("sum", scope.replica, standing).unless(finishing).on(*scope.replica)
-    yield Condition(
-        _unless_asleep(scope, stuck.unless(scope.own(names.REPLICA_QUIET)).on(*scope.replica)),
-        timing.at_least(30),
-        summary=f"Requests are waiting on {scope.replica_text} and none is finishing",
-        value=f"at least {{{{ $value }}}} waiting, none finished in {window}",
-    )
-
-
-@Alert(
-    "ClientsGivingUp",
-    "page",
-    names.BOARD_SCHEDULER,
-    ("response_time", "request_n", "waiting"),
-    outage=(Outage.DEGRADED, 70),
-    diagnose=True,
-)
-def clients_giving_up(scope: Scope) -> Iterator[Condition]:
-    """Code-completion clients cancel all day, so abandonment pages only together with a standing queue."""
-    timing = scope.plan.timing
-    slow, finished = _rise(scope, names.REPLICA_SLOW_REPLIES), _rise(scope, names.copy("request_n_count"))
-    finished_share = (finished / slow.at_least(5)).at_most(Decimal("0.4"))
-    queued = throughout(scope.plan, scope.copy("waiting"))
-    yield Condition(
-        finished_share.and_(queued).on(*scope.replica).unless(scope.own(names.REPLICA_QUIET)).on(*scope.replica),
-        timing.at_least(45, steps=2),
-        summary=f"{scope.replica_text} is overloaded, and clients give up before they get an answer",
-        value="at most {{ $value | humanizePercentage }} of slow requests finish",
-        # The requests that drain from the queue keep SloBurnSevere firing a little longer. It must stay inhibited.
-        keep_firing_for=timing.at_least(30, steps=2),
+        value="{{ if gt $value 1.0 }}no progress for at least {{ $value | humanizeDuration }}"
+        "{{ else }}the probe's request gets no answer{{ end }}",
     )

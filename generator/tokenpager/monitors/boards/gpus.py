@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from tokenpager.monitors.alerts.gpus import identity, presence_signals
 from tokenpager.monitors.boards.common import chart, row
 from tokenpager.monitors.boards.model import Panel, Query, Row
 from tokenpager.monitors.boards.view import GPU_PRICE, GpuQuery, Queries, Usage, View, legend, ratio, total_over_range
-from tokenpager.promql import Constant, Expr, call
+from tokenpager.promql import Constant, Expr, any_of, by, call
 from tokenpager.units import number
 
 NO_EXPORTER = "No GPU metrics: no GPU exporter is running, or it is not scraped"
@@ -114,8 +115,25 @@ def _load(view: View) -> tuple[Panel, ...]:
     )
 
 
+def _reporting(view: View) -> Panel:
+    exporter = (*view.groups, "instance")
+    each = (gpu(signal) for gpu in view.gpu_queries() for signal in presence_signals(view.plan))
+    cards = by("group", identity(view.plan), any_of(expr for expr in each if expr.metrics()))
+    return Panel(
+        "chart",
+        "GPUs that each exporter reports",
+        "count",
+        "When it drops while the host stays up, a GPU has probably fallen off the bus: follow the GpuVanished runbook.",
+        (Query(by("count", exporter, cards), legend(exporter)),),
+        NO_EXPORTER,
+        "gpus",
+        width=12,
+    )
+
+
 def _faults(view: View) -> tuple[Panel, ...]:
     return (
+        _reporting(view),
         _per_gpu(
             view,
             "Time throttled",

@@ -1,7 +1,7 @@
 """Can the other boards, and the pages, be trusted?"""
 
 from tokenpager import names
-from tokenpager.monitors.alerts.pipeline import IN_VMALERT, LOST_IN_VMALERT
+from tokenpager.monitors.alerts.pipeline import IN_VMALERT, LOST_IN_VMALERT, last_reloads
 from tokenpager.monitors.boards.common import OUR_WATCHDOG, row
 from tokenpager.monitors.boards.model import Origin, Panel, Query, Row
 from tokenpager.monitors.boards.view import RATE_WINDOW, View, legend
@@ -31,6 +31,15 @@ def _scrapes(view: View) -> tuple[Panel, ...]:
             "count",
             "When one is 0, the boards miss that replica: read the error on Prometheus's Targets page.",
             "engine",
+        ),
+        Panel(
+            "chart",
+            "Age of the newest sample",
+            "seconds",
+            "Normally under one scrape interval. When it climbs, samples have stopped arriving and the other panels "
+            "repeat old values; the line ends after five minutes. Follow the MonitoringBlind runbook.",
+            view.scrapes("up", lambda up: call("time") - call("timestamp", up)),
+            NO_SCRAPES,
         ),
         chart(
             "scrape_duration_seconds",
@@ -172,6 +181,13 @@ def _pipeline(view: View) -> tuple[Panel, ...]:
             (rate("prometheus_rule_evaluation_failures_total", (), ours), "failed"),
             (rate("prometheus_rule_group_iterations_missed_total", (), ours), "skipped"),
             (by("sum", view.groups, call("rate", LOST_IN_VMALERT.over(RATE_WINDOW))), "lost in vmalert"),
+        ),
+        chart(
+            "Last configuration reload succeeded",
+            "count",
+            "When it is 0, that program still runs its old configuration: follow the ConfigReloadFailed runbook.",
+            "prometheus",
+            (by("min", (*view.groups, names.PROGRAM), last_reloads()), legend([names.PROGRAM])),
         ),
         chart(
             "Notifications",

@@ -1,6 +1,6 @@
 """Queries on one engine's scraped metrics, for any Prometheus: no recording rule, and no job name of ours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, partial
@@ -99,6 +99,9 @@ class Portable(View):
         known = self.signal(signal)
         function = "" if known.type == "gauge" else "rate"
         return by(known.operator, labels, self.reader.series(signal, suffix, function, self.window))
+
+    def by_rank(self, signal: str) -> Expr:
+        return self.value(signal, self.rank)
 
     def quantile(self, signal: str, quantile: Decimal) -> Queries:
         edges = (*self.model, "le")
@@ -199,10 +202,10 @@ class Portable(View):
         met = ratio(by("sum", self.model, good), by("sum", self.model, every.and_(has_edge).on(*reader.host)))
         return call("clamp_min", met * -1 + 1, 0)
 
-    def scrapes(self, metric: str) -> Queries:
+    def scrapes(self, metric: str, read: Callable[[Selector], Expr] = lambda series: series) -> Queries:
         host = self.reader.host
         own = select(metric, *self.group_filters, chosen(self.plan.labels.replica, REPLICA))
-        return (Query(by("max", host, own.and_(self._lately()).on(*self.groups, "job")), legend(host)),)
+        return (Query(by("max", host, read(own).and_(self._lately()).on(*self.groups, "job")), legend(host)),)
 
     def _gpu_readers(self, *matchers: Matcher) -> list[Reader]:
         catalogue, filters = self.plan.catalogue, (*matchers_of(self.plan.spec.gpus.selector), *self.group_filters)

@@ -1,6 +1,6 @@
 """Queries on our recording rules: exact, cheap, and the same for every engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Self
@@ -70,6 +70,15 @@ class Recorded(View):
         # This also drops labels that a long-term store adds, so that any two values match.
         return by(known.operator, labels, series)
 
+    def by_rank(self, signal: str) -> Expr:
+        known = self.signal(signal)
+        copy = self._of_replica(names.copy(known.stem()))
+        values = copy if known.type == "gauge" else call("rate", copy.over(self.plan.timing.rate_window))
+        return by(known.operator, self.rank, values)
+
+    def judged_by(self, series: str, *signals: str) -> Queries:
+        return (Query(by("max", self.replica, self._of_replica(series)), legend(self.replica), signals),)
+
     def quantile(self, signal: str, quantile: Decimal) -> Queries:
         series = self._of_model(names.quantiles(signal), equals(names.QUANTILE, str(quantile)))
         return (Query(series, legend(self.model, f"{percentile(quantile)} {legend([names.BOUND])}"), (signal,)),)
@@ -128,7 +137,7 @@ class Recorded(View):
         signals = [slo.signal.name for target in self.targets for slo in target.slos]
         return (Query(expr, legend((*self.model, names.SLO)), (signals[0],)),) if signals else ()
 
-    def scrapes(self, metric: str) -> Queries:
+    def scrapes(self, metric: str, read: Callable[[Selector], Expr] = lambda series: series) -> Queries:
         replica = self.plan.labels.replica
         labels = (*self.groups, "job", replica)
         # Prometheus's own series have no target label, so go by the jobs in which the targets' replicas were seen.
@@ -138,9 +147,9 @@ class Recorded(View):
         jobs = by("group", ("job",), any_of(call("last_over_time", copy.over("1h")) for copy in copies))
         own = select(metric, *self.group_filters, chosen(replica, REPLICA))
         listed = [target.name for target in self.targets if not self.plan.spec.targets[target.name].selector]
-        found: Expr = own.and_(jobs).on("job")
+        found: Expr = read(own).and_(jobs).on("job")
         if listed:
-            found = found.or_(own.where(one_of("job", listed), chosen("job", TARGET)))
+            found = found.or_(read(own.where(one_of("job", listed), chosen("job", TARGET))))
         return (Query(by("max", labels, found), legend(labels)),)
 
     def _gpus(self, signal: str) -> Selector:

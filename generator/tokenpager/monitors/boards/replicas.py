@@ -3,6 +3,8 @@
 from dataclasses import replace
 from decimal import Decimal
 
+from tokenpager import names
+from tokenpager.monitors.alerts import slow_decoding
 from tokenpager.monitors.boards.common import chart, row
 from tokenpager.monitors.boards.model import Panel, Query, Row
 from tokenpager.monitors.boards.view import Queries, View, legend, ratio
@@ -15,6 +17,7 @@ def rows(view: View) -> tuple[Row, ...]:
     return (
         row("Fleet", *_fleet(view), _table(view.tiles())),
         row("Each replica", *_each(view)),
+        row("Hangs and slow decoding", *_hangs(view), *_ranks(view)),
         row("Prefill and decode", *_roles(view)),
         row("Restarts and versions", _restarts(view), *_versions(view)),
     )
@@ -119,6 +122,48 @@ def _each(view: View) -> tuple[Panel, ...]:
     )
 
 
+def _hangs(view: View) -> tuple[Panel, ...]:
+    timed = any(slow_decoding.is_measurable(view.plan, target) for target in view.targets)
+    slowdown = Panel(
+        "chart",
+        "Time per token, against the usual",
+        "times",
+        f"1 is the replica's own usual speed in the last {slow_decoding.USUAL_WINDOW}. When it stays above "
+        f"{slow_decoding.TIMES_SLOWER}, follow the DecodingSlow runbook.",
+        view.judged_by(names.REPLICA_SLOWDOWN) if timed else (),
+        "No replica is decoding, or none has decoded for long enough to have a usual speed",
+        levels=((slow_decoding.TIMES_SLOWER, "bad"),),
+    )
+    return (
+        chart(
+            "Time without progress",
+            "seconds",
+            "It also rises on an idle replica. When it rises while the replica holds requests, that is a long prefill "
+            "or a hang: follow the EngineStalled runbook.",
+            view.judged_by(names.REPLICA_STILL, "progress"),
+        ),
+        slowdown,
+        chart(
+            "Engine steps by replica",
+            "count/s",
+            "Each step gives every decoding request one token. When it falls while requests keep running, decoding "
+            "has slowed: follow the DecodingSlow runbook.",
+            view.line("decode_steps", labels=view.replica),
+        ),
+    )
+
+
+def _ranks(view: View) -> tuple[Panel, ...]:
+    def each(signal: str) -> Queries:
+        return (Query(view.by_rank(signal), legend(view.rank), (signal,)),) if view.rank != view.replica else ()
+
+    frozen = "When a rank holds requests and makes no progress while the others do, follow the RankStalled runbook."
+    return (
+        chart("Progress by data-parallel rank", "tokens/s", f"Tokens processed. {frozen}", each("progress")),
+        chart("Running by data-parallel rank", "requests", f"Requests in the batch. {frozen}", each("running")),
+    )
+
+
 def _roles(view: View) -> tuple[Panel, ...]:
     def by_role(signal: str) -> Queries:
         entries = view.plan.spec.targets
@@ -150,6 +195,13 @@ def _roles(view: View) -> tuple[Panel, ...]:
             view.line("prompt_tokens", labels=view.replica),
         ),
         chart(
+            "Requests in hand-over",
+            "requests",
+            "Queued for a KV-cache transfer between prefill and decode servers, and counted neither as running nor as "
+            "waiting. When it stays up while no token is made, follow the HandoverStuck runbook.",
+            view.line("handover", labels=view.replica),
+        ),
+        chart(
             "KV-transfer failures",
             "count/s",
             "Failed transfers from prefill to decode servers; each fails or repeats a request. When it is above zero, "
@@ -171,7 +223,7 @@ def _restarts(view: View) -> Panel:
         "Restarts in this time range",
         "count",
         "Restarts under one replica name; a replaced pod is a new replica, marked on the charts. When one keeps "
-        "restarting, read its previous log for out-of-memory and GPU errors.",
+        "restarting, follow the CrashLooping runbook.",
         (Query(any_of(counts), "Restarts", () if counts else ("start_time",)),),
     )
 

@@ -1,7 +1,7 @@
 """What panels may ask for. The portable and the recorded set each answer in their own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Protocol, Self
@@ -72,6 +72,10 @@ class View(ABC):
         """A gauge, or a counter's rate. `labels` is `model` or `replica`, perhaps with the signal's breakdown."""
 
     @abstractmethod
+    def by_rank(self, signal: str) -> Expr:
+        """A gauge, or a counter's rate, by `rank`."""
+
+    @abstractmethod
     def quantile(self, signal: str, quantile: Decimal) -> Queries:
         """By model. In the first or last bucket, the value is that bucket's edge and the legend says so."""
 
@@ -112,8 +116,8 @@ class View(ABC):
         """The share of good events over `budget_period`."""
 
     @abstractmethod
-    def scrapes(self, metric: str) -> Queries:
-        """One of the series that Prometheus keeps about each scrape, for each replica."""
+    def scrapes(self, metric: str, read: Callable[[Selector], Expr] = lambda series: series) -> Queries:
+        """One of the series that Prometheus keeps about each scrape, for each replica, through `read`."""
 
     @abstractmethod
     def gpu_queries(self) -> Sequence[GpuQuery]:
@@ -145,6 +149,16 @@ class View(ABC):
 
     def minimum_replicas(self) -> Queries:
         return ()
+
+    def judged_by(self, series: str, *signals: str) -> Queries:
+        """For each replica, a series that the alert rules record. The portable set has none."""
+        return ()
+
+    @property
+    def rank(self) -> Labels:
+        """The labels of one data-parallel rank. They are those of its replica if the engine has no ranks."""
+        ranks = (target.engine.rank_label for target in self.targets if target.engine.rank_label)
+        return tuple(dict.fromkeys((*self.replica, *ranks)))
 
     @property
     def groups(self) -> Labels:

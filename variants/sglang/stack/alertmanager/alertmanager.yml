@@ -27,11 +27,11 @@ route:
       repeat_interval: 4h
       routes:
         - matchers:
-            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|RequestsFailing"
+            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|RequestsFailing"
           group_by:
             - target
         - matchers:
-            - alertname=~"BacklogStuck|ClientsGivingUp|SloBurnSevere"
+            - alertname=~"RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere"
           group_by:
             - target
         - matchers:
@@ -61,7 +61,7 @@ inhibit_rules:
       - alertname="TargetVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|RequestsFailing|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -69,7 +69,7 @@ inhibit_rules:
       - alertname="ReplicasBelowMinimum"
       - severity="page"
     target_matchers:
-      - alertname=~"ModelVanished|EngineStalled|RequestsFailing|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -77,7 +77,7 @@ inhibit_rules:
       - alertname="ModelVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"EngineStalled|RequestsFailing|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"EngineStalled|HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -86,13 +86,49 @@ inhibit_rules:
       - alertname="EngineStalled"
       - severity="page"
     target_matchers:
-      - alertname=~"RequestsFailing|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="HandoverStuck"
+      - severity="page"
+    target_matchers:
+      - alertname=~"RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
       - model_name
   - source_matchers:
       - alertname="RequestsFailing"
+      - severity="page"
+    target_matchers:
+      - alertname=~"RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="RankStalled"
+      - severity="page"
+    target_matchers:
+      - alertname=~"CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="CrashLooping"
+      - severity="page"
+    target_matchers:
+      - alertname=~"DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="DecodingSlow"
       - severity="page"
     target_matchers:
       - alertname=~"BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
