@@ -1,6 +1,6 @@
 """Reading users' text and YAML files within limits, remembering the line of every key."""
 
-import codecs
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,23 +17,14 @@ MAX_VALUES = 100_000
 
 Key = tuple[str | int, ...]
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels; flatten it, or remove a looping alias"
 
 
 def decode(data: bytes, name: str) -> str:
     """Text with LF line ends, from UTF-8 or what Windows tools write."""
-    encoding = next((encoding for bom, encoding in _BOMS if data.startswith(bom)), "utf-8-sig")
-    if encoding == "utf-8-sig" and len(data) > 1 and (data[0] == 0) != (data[1] == 0):
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
     try:
-        return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UserError(f"{name}:{line}: this is not UTF-8 text; save the file as UTF-8") from None

@@ -12,6 +12,7 @@ from typing import Any
 import click
 from rich.console import Console
 
+from tokenpager.cli.options import KEY_VARIABLE, PATH, key_from_environment
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.http import Access, bearer, read_secret, redacted
 from tokenpager.errors import UserError
@@ -22,10 +23,6 @@ from tokenpager.live.canary.recording import ENDPOINTS, MAX_TOKENS, Endpoint, Re
 from tokenpager.plan import load_plan
 from tokenpager.units import server_url
 
-KEY_VARIABLE = "TOKENPAGER_API_KEY"
-
-_FILE = click.Path(path_type=Path)
-
 
 def _finite(_context: click.Context, _option: click.Parameter, value: float) -> float:
     if not math.isfinite(value):
@@ -35,8 +32,8 @@ def _finite(_context: click.Context, _option: click.Parameter, value: float) -> 
 
 _SERVER_OPTIONS = (
     click.option("--model", help="The served model's name.  [default: the only one]"),
-    click.option("--api-key-file", type=_FILE, help=f"A file with the API key.  [default: ${KEY_VARIABLE}]"),
-    click.option("--ca-file", type=_FILE, help="A private CA's certificate, in PEM."),
+    click.option("--api-key-file", type=PATH, help=f"A file with the API key.  [default: ${KEY_VARIABLE}]"),
+    click.option("--ca-file", type=PATH, help="A private CA's certificate, in PEM."),
     click.option(
         "--timeout",
         type=click.FloatRange(0, 3600, min_open=True),
@@ -45,14 +42,14 @@ _SERVER_OPTIONS = (
         callback=_finite,
         help="Seconds to wait for each request.",
     ),
-    click.option("--prompts", type=_FILE, help="Your own prompts: .txt, .yaml, .json or .jsonl."),
+    click.option("--prompts", type=PATH, help="Your own prompts: .txt, .yaml, .json or .jsonl."),
     click.option("--endpoint", type=click.Choice(ENDPOINTS, case_sensitive=False), help="Ask only this endpoint."),
     click.option(
         "--max-tokens",
         type=click.IntRange(1, MAX_TOKENS),
         help=f"Tokens in each answer.  [default: {BUILT_IN.max_tokens}]",
     ),
-    click.option("--spec", type=_FILE, help="A spec whose `catalogue` describes the server's engine."),
+    click.option("--spec", type=PATH, help="A spec whose `catalogue` describes the server's engine."),
     json_option,
 )
 
@@ -82,7 +79,7 @@ class _Options:
         )
 
     def record(self, url: str, suite: Suite) -> Recording:
-        key = read_secret(self.api_key_file) if self.api_key_file else os.environ.get(KEY_VARIABLE, "").strip()
+        key = read_secret(self.api_key_file) if self.api_key_file else key_from_environment()
         access = Access(bearer(key), self.ca_file)
         sent = count(1)
         with Console(stderr=True).status("Asking the server") as status:
@@ -104,7 +101,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("url")
-@click.option("--out", required=True, type=_FILE, help="The baseline file to write.")
+@click.option("--out", required=True, type=PATH, help="The baseline file to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
 @_server_options
 def record(url: str, out: Path, force: bool, as_json: bool, **given: Any) -> None:

@@ -5,20 +5,17 @@ from pathlib import Path
 
 import click
 
-from tokenpager.cli.history import parsed
+from tokenpager.cli.history import connect, parsed, prometheus_option
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, printable, report
-from tokenpager.clients.prometheus import Prometheus, prometheus_of
 from tokenpager.live.history.diagnose import BASELINE, PERIOD, choose, diagnose
 from tokenpager.live.history.diagnose.report import as_data, as_html, as_text, findings_of
 from tokenpager.live.history.period import parse_time
 from tokenpager.live.html import check_replaceable, save
-from tokenpager.plan import Plan, load_plan
-from tokenpager.spec import DEFAULT_PATHS, bundle_root
-from tokenpager.spec.stack import Ports
-from tokenpager.units import duration, parse_duration, parse_url
+from tokenpager.plan import load_plan
+from tokenpager.spec import spec_here
+from tokenpager.units import duration, parse_duration
 
-_TIMEOUT = 60
 _SHORTEST, _LONGEST = 10, 31 * 86400
 
 
@@ -33,7 +30,7 @@ _TIME, _LENGTH = parsed("TIME", parse_time), parsed("DURATION", _length)
 
 @click.command()
 @spec_option
-@click.option("--prometheus", "url", **parsed("URL", parse_url), help="Default: the spec's, or else the local stack's.")
+@prometheus_option
 @click.option("--target", help="Only this target of the spec; without a spec, this job.")
 @click.option("--model", help="Only this model.")
 @click.option("--at", **_TIME, help="When an alert started, in RFC 3339 or Unix seconds: the period's middle.")
@@ -69,9 +66,9 @@ def command(
     periods = choose(time.time(), at=at, end=end, length=length, baseline_end=baseline_end, baseline_length=baseline)
     if html:
         check_replaceable(html)
-    spec_path = spec_path or next((path for path in DEFAULT_PATHS if path.exists()), None)
+    spec_path = spec_path or spec_here()
     plan = load_plan(spec_path) if spec_path else None
-    with _prometheus(url, plan, spec_path) as prometheus:
+    with connect(url, plan) as prometheus:
         found = diagnose(prometheus, periods, plan, target, model)
     if html:
         save(as_html(found), html)
@@ -82,10 +79,3 @@ def command(
     # The text holds the findings itself, ranked under their model.
     click.echo(printable(as_text(found)))
     raise SystemExit(int(any(finding.severity != "info" for finding in findings)))
-
-
-def _prometheus(url: str | None, plan: Plan | None, spec_path: Path | None) -> Prometheus:
-    """The spec's credentials go only to the spec's own URL."""
-    if plan and spec_path and (not url or (plan.spec.prometheus and plan.spec.prometheus.url == url)):
-        return prometheus_of(plan.spec, bundle_root(spec_path), _TIMEOUT)
-    return Prometheus(url or f"http://127.0.0.1:{Ports().prometheus}", timeout=_TIMEOUT)

@@ -18,8 +18,9 @@ from tokenpager.cli.reporting import json_option, printable
 from tokenpager.clients.prometheus import Prometheus, prometheus_of
 from tokenpager.live.history.period import DAY, between, parse_moment, rfc3339
 from tokenpager.live.history.store import History, Progress, open_history
-from tokenpager.plan import load_plan
+from tokenpager.plan import Plan, load_plan
 from tokenpager.spec import bundle_root, find_spec
+from tokenpager.spec.stack import Ports
 from tokenpager.units import parse_url
 
 _TIMEOUT = 60
@@ -38,6 +39,18 @@ def parsed(metavar: str, parse: Callable[[str], object]) -> dict[str, Any]:
     return {"metavar": metavar, "callback": convert}
 
 
+prometheus_option = click.option(
+    "--prometheus", "url", **parsed("URL", parse_url), help="Default: the spec's, or else the local stack's."
+)
+
+
+def connect(url: str | None, plan: Plan | None, timeout: float = _TIMEOUT) -> Prometheus:
+    """The spec's credentials go only to the spec's own URL."""
+    if plan and (not url or (plan.spec.prometheus and plan.spec.prometheus.url == url)):
+        return prometheus_of(plan.spec, bundle_root(Path(plan.document.name)), timeout)
+    return Prometheus(url or f"http://127.0.0.1:{Ports().prometheus}", timeout=timeout)
+
+
 @dataclass(frozen=True)
 class HistoryOptions:
     spec_path: Path | None
@@ -51,14 +64,8 @@ class HistoryOptions:
     def open(self) -> Iterator[History]:
         """Raises UserError unless the server answers and holds data for the range."""
         asked = between(self.start, self.end, time.time(), 7 * DAY)
-        path = find_spec(self.spec_path)
-        plan = load_plan(path)
-        # The spec's credentials go only to the spec's own URL.
-        if self.url and not (plan.spec.prometheus and plan.spec.prometheus.url == self.url):
-            prometheus = Prometheus(self.url, timeout=_TIMEOUT)
-        else:
-            prometheus = prometheus_of(plan.spec, bundle_root(path), _TIMEOUT)
-        with prometheus, progress_bar() as progress:
+        plan = load_plan(find_spec(self.spec_path))
+        with connect(self.url, plan) as prometheus, progress_bar() as progress:
             yield open_history(plan, prometheus, asked, progress, must_be_kept=self.start is not None)
 
     def show(self, history: History, text: str, data: Mapping[str, Any]) -> None:
@@ -76,9 +83,7 @@ def history_options(command: Callable[..., None]) -> Callable[..., None]:
     moment = parsed("TIME", lambda text: parse_moment(text, time.time()))
 
     @spec_option
-    @click.option(
-        "--prometheus", "url", **parsed("URL", parse_url), help="Default: the spec's, or else the local stack's."
-    )
+    @prometheus_option
     @click.option(
         "--from",
         "start",

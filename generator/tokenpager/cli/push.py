@@ -1,13 +1,12 @@
 """`tokenpager push`."""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tokenpager.cli.options import spec_option
+from tokenpager.cli.options import PATH, key_from_environment, spec_option
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.grafana import Grafana, grafana_url
 from tokenpager.clients.http import Access, bearer, read_secret
@@ -29,8 +28,8 @@ _DONE = {"create": "created", "update": "updated", "overwrite": "overwritten", "
 @click.command()
 @click.argument("url", required=False, envvar="GRAFANA_URL")
 @spec_option
-@click.option("--token-file", type=click.Path(path_type=Path), help="A service account's token. Or set GRAFANA_TOKEN.")
-@click.option("--ca-file", type=click.Path(path_type=Path), help="The CA that signed Grafana's certificate, as PEM.")
+@click.option("--token-file", type=PATH, help="A service account's token. Or set GRAFANA_TOKEN.")
+@click.option("--ca-file", type=PATH, help="The CA that signed Grafana's certificate, as PEM.")
 @click.option("--folder", help="A folder's title or uid; it is created if missing. Default: tokenpager.")
 @click.option(
     "--set",
@@ -72,21 +71,15 @@ def command(
         result = push.prepare(grafana, models, folder, force=force, ours=generated)
         if not dry_run:
             result = push.apply(grafana, result, choice.board_set)
-        text, fields = (
-            _text(result, choice, grafana.base_url, dry_run),
-            _fields(result, choice, grafana.base_url, dry_run),
-        )
-    report([*choice.findings, *result.refusals], as_json=as_json, text=text, fields=fields)
+    outcome = result, choice, grafana.base_url, dry_run
+    report([*choice.findings, *result.refusals], as_json=as_json, text=_text(*outcome), fields=_fields(*outcome))
 
 
 def _token(file: Path | None) -> str:
     if file:
         return read_secret(file)
-    for variable in TOKEN_VARIABLES:
-        if token := os.environ.get(variable, "").strip():
-            if not token.isascii() or not token.isprintable():
-                raise UserError(f"{variable}: expected the token alone, on one line of ASCII text")
-            return token
+    for token in filter(None, map(key_from_environment, TOKEN_VARIABLES)):
+        return token
     raise UserError(
         "no token; in Grafana, add a service account with the Editor role, and give its token as "
         f"{TOKEN_VARIABLES[0]} or --token-file"

@@ -5,17 +5,15 @@ from pathlib import Path
 import click
 
 from tokenpager import names
-from tokenpager.cli.options import spec_option
+from tokenpager.cli.options import PATH, spec_option
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.http import Access, Http, bearer, read_secret
 from tokenpager.errors import UserError
 from tokenpager.live.delivery import send_test_alert
-from tokenpager.spec import DEFAULT_PATHS, find_spec, read_spec
+from tokenpager.spec import read_spec, spec_here
 from tokenpager.spec.alerting import AlertingSpec
 from tokenpager.spec.stack import Ports
 from tokenpager.units import parse_url
-
-_FILE = click.Path(path_type=Path)
 
 
 @click.command()
@@ -25,8 +23,8 @@ _FILE = click.Path(path_type=Path)
     "--severity", type=click.Choice(["page", "ticket"], case_sensitive=False), default="page", show_default=True
 )
 @click.option("--timeout", type=click.IntRange(2, 3600), default=30, show_default=True, help="Seconds to wait.")
-@click.option("--token-file", type=_FILE, help="A bearer token, for an Alertmanager behind a proxy.")
-@click.option("--ca-file", type=_FILE, help="The CA that signed Alertmanager's certificate.")
+@click.option("--token-file", type=PATH, help="A bearer token, for an Alertmanager behind a proxy.")
+@click.option("--ca-file", type=PATH, help="The CA that signed Alertmanager's certificate.")
 @json_option
 def command(
     spec_path: Path | None,
@@ -42,8 +40,8 @@ def command(
     It really pages whoever is on call, and resolves a minute later.
     """
     alerting, ports = AlertingSpec(), Ports()
-    if spec_path or any(path.exists() for path in DEFAULT_PATHS):
-        spec = read_spec(find_spec(spec_path)).spec
+    if spec_path := spec_path or spec_here():
+        spec = read_spec(spec_path).spec
         alerting, ports = spec.alerting, spec.stack.ports
     try:
         url = parse_url(url or f"127.0.0.1:{ports.alertmanager}")

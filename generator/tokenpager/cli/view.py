@@ -3,17 +3,16 @@
 import contextlib
 import signal
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 
-from tokenpager.cli.history import parsed
-from tokenpager.cli.options import spec_option
+from tokenpager.cli.history import connect, parsed, prometheus_option
+from tokenpager.cli.options import PATH, spec_option
 from tokenpager.cli.reporting import printable
-from tokenpager.clients.prometheus import Prometheus, prometheus_of
+from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError
 from tokenpager.live.history.period import between, parse_moment, rfc3339
 from tokenpager.live.html import check_replaceable, save
@@ -21,10 +20,10 @@ from tokenpager.live.view import shipped
 from tokenpager.live.view.server import ViewServer
 from tokenpager.live.view.snapshot import snapshot
 from tokenpager.live.view.timerange import time_range
-from tokenpager.plan import Plan, load_plan
-from tokenpager.spec import DEFAULT_PATHS, bundle_root
+from tokenpager.plan import load_plan
+from tokenpager.spec import spec_here
 from tokenpager.spec.stack import Ports
-from tokenpager.units import parse_listen, parse_url
+from tokenpager.units import parse_listen
 
 _TIMEOUT = 30
 _SETS = ("recorded", "portable")
@@ -33,7 +32,7 @@ _TIME = parsed("TIME", lambda text: parse_moment(text, time.time()))
 
 @click.command()
 @spec_option
-@click.option("--prometheus", "url", **parsed("URL", parse_url), help="Default: the spec's, or else the local stack's.")
+@prometheus_option
 @click.option(
     "--listen",
     **parsed("HOST:PORT", parse_listen),
@@ -45,9 +44,7 @@ _TIME = parsed("TIME", lambda text: parse_moment(text, time.time()))
     metavar="recorded|portable|FOLDER",
     help="Which set to draw, or a folder of generated JSON. Default: recorded if the rules have data, else portable.",
 )
-@click.option(
-    "--snapshot", "file", type=click.Path(path_type=Path), help="Write every board to one HTML file, and exit."
-)
+@click.option("--snapshot", "file", type=PATH, help="Write every board to one HTML file, and exit.")
 @click.option(
     "--from",
     "start",
@@ -77,10 +74,10 @@ def command(
         raise UserError("--from, --to and --var are for a snapshot; add --snapshot FILE, or choose them on the page")
     folder = Path(dashboards) if dashboards and dashboards not in _SETS else None
     if not (folder and url):
-        spec_path = spec_path or next((path for path in DEFAULT_PATHS if path.exists()), None)
+        spec_path = spec_path or spec_here()
     plan = load_plan(spec_path) if spec_path else None
-    connect = _connector(url, plan, spec_path)
-    with connect() as prometheus:
+    client = partial(connect, url, plan, _TIMEOUT)
+    with client() as prometheus:
         if folder:
             boards = shipped.of_folder(folder)
         elif plan:
@@ -94,7 +91,7 @@ def command(
             return
     host, port = listen or ("127.0.0.1", (plan.spec.stack.ports if plan else Ports()).grafana)
     linked = urlsplit(plan.spec.alerting.grafana_url or "").hostname if plan else None
-    with ViewServer(host, port, boards, connect, [*allow_host, *filter(None, [linked])]) as server:
+    with ViewServer(host, port, boards, client, [*allow_host, *filter(None, [linked])]) as server:
         shown = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
         click.echo(f"Dashboards of {prometheus.base_url} are at http://{shown}:{server.server_address[1]}")
         if not server.is_private:
@@ -102,13 +99,6 @@ def command(
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             server.serve_forever()
-
-
-def _connector(url: str | None, plan: Plan | None, spec_path: Path | None) -> Callable[[], Prometheus]:
-    """The spec's credentials go only to the spec's own URL."""
-    if plan and spec_path and (not url or (plan.spec.prometheus and plan.spec.prometheus.url == url)):
-        return partial(prometheus_of, plan.spec, bundle_root(spec_path), _TIMEOUT)
-    return partial(Prometheus, url or f"http://127.0.0.1:{Ports().prometheus}", timeout=_TIMEOUT)
 
 
 def _write_snapshot(

@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 from tokenpager.catalogue import load_catalogue
 from tokenpager.document import Key
-from tokenpager.model import Engine
 from tokenpager.plan import Plan
 from tokenpager.spec.passthrough import is_free, rewritten, with_files
 
@@ -93,13 +92,8 @@ def compose_layout(plan: Plan) -> Layout:
         probe="probe:9477",
         engines={target.name: f"{service_name(target.name)}:{target.engine.port}" for target in served},
         user_files=None,
-        gpu_exporter=f"{GPU_EXPORTER}:{dcgm_exporter().port}" if _needs_gpu_exporter(plan) else None,
+        gpu_exporter=f"{GPU_EXPORTER}:{load_catalogue().gpu_exporter.port}" if _needs_gpu_exporter(plan) else None,
     )
-
-
-def dcgm_exporter() -> Engine:
-    """The one that compose runs, whatever the spec's own catalogue files say."""
-    return load_catalogue().gpu_exporters["dcgm"]
 
 
 def service_name(target: str) -> str:

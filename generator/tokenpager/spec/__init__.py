@@ -21,9 +21,12 @@ class SpecFile:
     catalogue: tuple[Document, ...] = ()  # the files that its `catalogue` lists
 
 
+def spec_here() -> Path | None:
+    return next(filter(Path.exists, DEFAULT_PATHS), None)
+
+
 def find_spec(given: Path | None) -> Path:
-    path = given or next((path for path in DEFAULT_PATHS if path.exists()), None)
-    if path is None:
+    if not (path := given or spec_here()):
         raise UserError("no tokenpager.yaml here or in stack/; write one with `tokenpager init`, or give --spec")
     return path
 

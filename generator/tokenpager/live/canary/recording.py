@@ -2,8 +2,6 @@
 
 import json
 import os
-import secrets
-import shutil
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from itertools import product
@@ -15,6 +13,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from tokenpager.clients.openai import NO_LOGPROB, Answer, Model, Prompt, is_text, plain_text
 from tokenpager.document import read_text
 from tokenpager.errors import UserError
+from tokenpager.live.files import write_file
 
 Endpoint = Literal["chat", "completions"]
 Phase = Literal["cold", "warm", "concurrent"]
@@ -121,7 +120,7 @@ def check_writable(path: Path, *, replace: bool) -> None:
         if path.exists() and not path.is_file():
             raise UserError(f"{path}: not a regular file; give a file's name")
         if not replace and os.path.lexists(path):
-            raise _exists(path)
+            raise FileExistsError
     except OSError as error:
         raise _unwritable(path, error) from None
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
@@ -130,37 +129,10 @@ def check_writable(path: Path, *, replace: bool) -> None:
 
 def save(recording: Recording, path: Path, *, replace: bool = False) -> None:
     check_writable(path, replace=replace)
-    target = path.resolve()
-    draft = target.with_name(f".canary-{secrets.token_hex(8)}.tmp")
     try:
-        with draft.open("x", encoding="ascii", newline="\n") as file:
-            file.write(_text(recording))
-            file.flush()
-            os.fsync(file.fileno())
-        if replace:
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        else:
-            _create(draft, target)
-    except FileExistsError:
-        raise _exists(path) from None
+        write_file(path, _text(recording).encode(), replace=replace)
     except OSError as error:
         raise _unwritable(path, error) from None
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _create(draft: Path, target: Path) -> None:
-    try:
-        # Unlike a rename, a link fails if another process has made the file meanwhile.
-        os.link(draft, target)
-    except FileExistsError:
-        raise
-    except OSError:
-        # The file system has no hard links: claim the name first.
-        target.touch(exist_ok=False)
-        draft.replace(target)
 
 
 def _text(recording: Recording) -> str:
@@ -171,9 +143,7 @@ def _text(recording: Recording) -> str:
     return f'{{\n{head}"cases": [\n{cases}\n]\n}}\n'
 
 
-def _exists(path: Path) -> UserError:
-    return UserError(f"{path}: already exists; choose another name, or pass --force to replace it")
-
-
 def _unwritable(path: Path, error: OSError) -> UserError:
+    if isinstance(error, FileExistsError):
+        return UserError(f"{path}: already exists; choose another name, or pass --force to replace it")
     return UserError(f"{path}: {error.strerror}; choose a place that can be written")

@@ -6,8 +6,9 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
+
+from tokenpager.live.server import Handler, Server
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Inbox:
 def open_inbox() -> Iterator[Inbox]:
     received: list[Notification] = []
 
-    class Handler(BaseHTTPRequestHandler):
+    class Webhook(Handler):
         def do_POST(self) -> None:
             try:
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -58,12 +59,9 @@ def open_inbox() -> Iterator[Inbox]:
             self.send_response(204)
             self.end_headers()
 
-        def log_message(self, *_: Any) -> None:
-            """Silent."""
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with Server("127.0.0.1", 0, Webhook) as server:
         threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
         try:
-            yield Inbox(f"http://127.0.0.1:{server.server_port}/", received)
+            yield Inbox(f"http://127.0.0.1:{server.server_address[1]}/", received)
         finally:
             server.shutdown()

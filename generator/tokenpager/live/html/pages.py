@@ -1,7 +1,6 @@
 """Rendering a template that extends base.html, and saving the page as one file."""
 
 import re
-import secrets
 from base64 import b64encode
 from functools import cache
 from hashlib import sha256
@@ -12,6 +11,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from tokenpager.errors import UserError
+from tokenpager.live.files import write_file
 from tokenpager.live.html.formats import quantity, utc
 
 _OPENING = '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="generator" content="tokenpager '
@@ -71,13 +71,7 @@ def check_replaceable(path: Path, option: str = "--html") -> None:
 def save(page: str, path: Path, option: str = "--html") -> None:
     """Writes the whole page or nothing."""
     check_replaceable(path, option)
-    target = path.resolve()
-    draft = target.with_name(f".tokenpager-{secrets.token_hex(8)}.tmp")
     try:
-        try:
-            draft.write_text(page, encoding="utf-8", errors="replace")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_file(path, page.encode(errors="replace"), replace=True)
     except OSError as error:
         raise UserError(f"{path}: {error.strerror}; create its folder, or choose another {option}") from None

@@ -1,11 +1,7 @@
 """The probe's HTTP server: its metrics, its own liveness, and verdicts for load balancers."""
 
-import contextlib
 import json
-import socket
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from socketserver import TCPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -15,10 +11,10 @@ from prometheus_client.registry import Collector
 
 from tokenpager import names
 from tokenpager.clients.openai import encodable
-from tokenpager.errors import UserError
 from tokenpager.live.canary import CAUSES
 from tokenpager.live.probe.fleet import Fleet
 from tokenpager.live.probe.watcher import Watcher
+from tokenpager.live.server import Handler, Server
 from tokenpager.names import ProbeState
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
@@ -84,26 +80,13 @@ def _samples(watcher: Watcher) -> Iterator[tuple[str, dict[str, str], float]]:
         yield names.CANARY_LAST_SUCCESS, {}, watcher.canary.last_success
 
 
-class ProbeServer(ThreadingHTTPServer):
-    request_queue_size = 256
-
+class ProbeServer(Server):
     def __init__(self, host: str, port: int, fleets: Sequence[Fleet]) -> None:
         self.fleets = {fleet.probed.target.name: fleet for fleet in fleets}
         self.registry = CollectorRegistry()
         self.registry.register(Exporter(self))
         ProcessCollector(registry=self.registry)
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except (OSError, TypeError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UserError(
-                f"cannot listen on {host}:{port}: {reason}; choose another address with --listen or stack.ports.probe"
-            ) from None
-
-    def server_bind(self) -> None:
-        # HTTPServer's own looks up the host's name, which can take seconds.
-        TCPServer.server_bind(self)
+        super().__init__(host, port, _Handler, "--listen or stack.ports.probe")
 
     def answer(self, path: str, query: Mapping[str, str]) -> Response:
         route, target, replica = [*map(unquote, path.strip("/").split("/", 2)), "", ""][:3]
@@ -147,14 +130,9 @@ def _row(watcher: Watcher) -> dict[str, Any]:
     }
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     server: ProbeServer
     timeout = 10
-
-    def handle(self) -> None:
-        # A load balancer hangs up as soon as it has the status.
-        with contextlib.suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
@@ -173,6 +151,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

@@ -1,22 +1,19 @@
 """The read-only web server. A request names a board, a time range and variables, and never a query."""
 
-import contextlib
 import ipaddress
 import json
 import socket
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib.metadata import version
-from socketserver import TCPServer
 from time import time
-from typing import Any
 from urllib.parse import parse_qs, unquote
 
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.html import render
 from tokenpager.live.html.pages import PLOTLY, asset
+from tokenpager.live.server import Handler, Server
 from tokenpager.live.view.home import home_of
 from tokenpager.live.view.loading import Message, messages
 from tokenpager.live.view.queries import BoardQueries
@@ -51,26 +48,15 @@ class Response:
     caching: str = "no-store"
 
 
-class ViewServer(ThreadingHTTPServer):
+class ViewServer(Server):
     """`connect` makes a client for each page, so that its warnings are that page's."""
-
-    request_queue_size = 64
 
     def __init__(
         self, host: str, port: int, shipped: Shipped, connect: Callable[[], Prometheus], names: Collection[str] = ()
     ) -> None:
         self.shipped, self.connect = shipped, connect
         self.names = {name.lower() for name in ("localhost", socket.gethostname(), host, *names)}
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            super().__init__((host, port), _Handler)
-        except (OSError, TypeError) as error:
-            reason = getattr(error, "strerror", None) or error
-            raise UserError(f"cannot listen on {host}:{port}: {reason}; choose another address with --listen") from None
-
-    def server_bind(self) -> None:
-        # HTTPServer's own looks up the host's name, which can take seconds.
-        TCPServer.server_bind(self)
+        super().__init__(host, port, _Handler)
 
     @property
     def is_private(self) -> bool:
@@ -148,15 +134,10 @@ def _is_ip(name: str) -> bool:
         return False
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _Handler(Handler):
     server: ViewServer
     timeout = 60
     disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        # A page hangs up when its time range changes in the middle of a load.
-        with contextlib.suppress(ConnectionError):
-            super().handle()
 
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
@@ -176,6 +157,3 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(part.encode(errors="replace"))
 
     do_HEAD = do_GET
-
-    def log_message(self, format: str, *args: Any) -> None:
-        pass

@@ -74,9 +74,9 @@ def probe_down(scope: Scope) -> Iterator[Condition]:
     if scope.target.probed:
         unwatched = scope.own(names.REPLICA_UP).unless(scope.own(names.REPLICA_PROBE_STATE)).on(*scope.host)
         down = by("group", (), call("absent", scope.own(names.PROBE_DISCOVERY_OK).equal_to(1)).or_(unwatched))
-        down = down.unless(scope.own(names.TARGET_BLIND)).on()
+        seen = down.unless(scope.own(names.TARGET_BLIND)).on()
         summary = f"The probe is not watching every replica of {scope.target.name}"
-        yield _ticket(scope, down, 300, summary, "a hang with no traffic would not page")
+        yield _ticket(scope, seen, 300, summary, "a hang with no traffic would not page")
 
 
 @Alert("ProbeRejected", "ticket", names.BOARD_MONITORING)

@@ -54,10 +54,10 @@ def any_gpu(plan: Plan) -> Selector:
 
 def recording_rules(plan: Plan) -> Iterator[RecordingRule]:
     signals, groups = plan.catalogue.gpu_signals, plan.labels.group_by
-    for exporter in plan.catalogue.gpu_exporters.values():
-        reader = gpu_reader(exporter, signals, groups, plan.gpu_matchers)
-        for signal in (signal for signal in signals.values() if signal.name in exporter.sources):
-            yield RecordingRule(names.copy(signal.stem()), reader.gpus(signal.name, labels=identity(plan)))
+    readers = [gpu_reader(one, signals, groups, plan.gpu_matchers) for one in plan.catalogue.gpu_exporters.values()]
+    for name, signal in signals.items():
+        if copies := [reader.gpus(name, labels=identity(plan)) for reader in readers if name in reader.engine.sources]:
+            yield RecordingRule(names.copy(signal.stem()), any_of(copies))
     for name, target in sorted(plan.spec.targets.items()):
         if target.gpus:
             theirs = (*plan.gpu_matchers, *matchers_of(target.gpus))

@@ -1,6 +1,5 @@
 """A Prometheus scrape job's settings, as the Prometheus Operator spells them."""
 
-import json
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -31,7 +30,7 @@ def translated(cluster: Cluster, job: Mapping[str, Any], place: Key) -> Object:
         if key in (*_SAME, "metrics_path") or _camel(key) in LIMITS:
             options[_camel(key)] = value
         elif key in _RELABELLINGS:
-            options[_RELABELLINGS[key]] = [relabelling(step) for step in value]
+            options[_RELABELLINGS[key]] = [{_camel(name): step[name] for name in step} for step in value]
         elif key == "authorization" and "credentials_file" in value:
             options[key] = {
                 "type": value.get("type", "Bearer"),
@@ -46,17 +45,7 @@ def translated(cluster: Cluster, job: Mapping[str, Any], place: Key) -> Object:
             options["tlsConfig"] = _tls(cluster, value, (*place, key))
         elif key not in ("job_name", "static_configs"):
             raise cluster.error((*place, key), _NO_EQUIVALENT)
-    if "params" in options:
-        options["params"] = {name: [str(value) for value in values] for name, values in options["params"].items()}
     return options
-
-
-def relabelling(step: Mapping[str, Any]) -> Object:
-    """YAML may have read a regex such as 1 as a number, which the operator refuses."""
-    return {
-        _camel(key): value if isinstance(value, str | list) or key == "modulus" else json.dumps(value)
-        for key, value in step.items()
-    }
 
 
 def _tls(cluster: Cluster, given: Mapping[str, Any], place: Key) -> Object:
