@@ -43,6 +43,7 @@ class _Command(click.Command):
 @click.option("--model", help="The model label expected.")
 @click.option("--deployed", is_flag=True, help="Exit 1 unless the spec's rules are running in Prometheus.")
 @click.option("--ruler", metavar="URL", help="The vmalert or other ruler that evaluates the rules.")
+@click.option("--alertmanager", metavar="URL", help="Where this machine reaches Alertmanager, to check teams' routes.")
 @click.option("--exercise", type=click.IntRange(1, 1000), metavar="N", help="Send N requests; verify their counts.")
 @click.option("--against", type=_FILE, multiple=True, metavar="FILE...", help="Dashboards and rules to check too.")
 @click.option("--fix", is_flag=True, help="With --against: print a patch that renames metrics. It changes no file.")
@@ -59,6 +60,7 @@ def command(
     model: str | None,
     deployed: bool,
     ruler: str | None,
+    alertmanager: str | None,
     exercise: int | None,
     against: tuple[Path, ...],
     fix: bool,
@@ -104,9 +106,8 @@ def command(
         observations = sources.observe(typed[0] if typed else "docker")
     else:
         observations = sources.observe_spec(directly=bool(exercise))
-    result = Check(
-        sources, model, exercise or 0, files, fix, deployed, sources.prometheus_at(ruler) if ruler else None
-    ).run(observations, old)
+    programs = sources.prometheus_at(ruler) if ruler else None, sources.alertmanager_at(alertmanager)
+    result = Check(sources, model, exercise or 0, files, fix, deployed, *programs).run(observations, old)
     fields = as_fields(result) | ({"patch": result.patch} if fix else {})
     prints_patch = fix and not as_json
     if prints_patch:

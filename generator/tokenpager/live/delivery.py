@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -12,10 +12,12 @@ import yaml
 
 from tokenpager import names
 from tokenpager.clients.http import Http, Reply
-from tokenpager.errors import Unreachable
+from tokenpager.errors import Unreachable, UserError, suggest
 from tokenpager.live.scrape import parse_scrape
 from tokenpager.model import Finding
-from tokenpager.render.alertmanager import TEST_ALERT
+from tokenpager.plan import Plan
+from tokenpager.render.alertmanager import TEST_ALERT, TEST_ID, own_receivers
+from tokenpager.render.kubernetes.alerting import NAMESPACE, alert_namespace
 
 # Alertmanager skips group_wait for an alert that is older than it, so the notification starts at once.
 _BACKDATED = timedelta(minutes=10)
@@ -34,8 +36,14 @@ _SEE_LOG = "Alertmanager's log has the reason (`docker compose logs alertmanager
 
 
 @dataclass(frozen=True)
+class Route:
+    labels: Mapping[str, str]  # those that routing may read, as a real alert has them
+    receiver: str | None = None  # the target's own, if it has one
+
+
+@dataclass(frozen=True)
 class Delivery:
-    marker: str  # the alert's target label
+    marker: str  # tells this test from others
     receivers: tuple[str, ...]
     delivered: Mapping[str, int]  # by integration
     findings: tuple[Finding, ...]
@@ -61,16 +69,43 @@ class _Tally:
         return self.accepted >= max(self.expected, self.started) and not self.abandoned
 
 
-def send_test_alert(http: Http, labels: Mapping[str, str], timeout: float) -> Delivery:
-    """`labels` decide its route. It resolves by itself, even if this process is killed."""
+def route_of(plan: Plan, severity: str, target: str | None) -> Route:
+    """The one that the target's pages or tickets take. Without a target, the shared one."""
+    if target is not None and target not in plan.spec.targets:
+        raise UserError(f"--target: {target} is unknown; {suggest(target, plan.spec.targets)}")
+    policy = plan.policy(target)
+    severity = "ticket" if policy.tickets_only else severity
+    labels = {**policy.labels, names.SEVERITY: getattr(plan.spec.alerting.severity, severity)}
+    if plan.spec.kubernetes and (namespace := alert_namespace(plan, plan.spec.kubernetes, target)):
+        labels[NAMESPACE] = namespace
+    if target is None:
+        return Route(labels)
+    entry = plan.spec.targets[target]
+    scraped = {label: values[0] for label, values in (entry.selector or {}).items()} | entry.labels
+    labels |= {label: scraped[label] for label in plan.labels.group_by if label in scraped}
+    own = (one.name for one in own_receivers(plan.spec) if (one.target, one.severity) == (target, severity))
+    return Route({**labels, names.TARGET: target}, next(own, None))
+
+
+def has_receiver(listed: Iterable[str], name: str) -> bool:
+    """The Prometheus Operator puts an AlertmanagerConfig's namespace and name before those of its receivers."""
+    return any(one.rpartition("/")[2] == name for one in listed)
+
+
+def send_test_alert(http: Http, route: Route, timeout: float) -> Delivery:
+    """It resolves by itself, even if this process is killed."""
     marker = f"test-{secrets.token_hex(4)}"
     integrations, before = _integrations(http), _counters(http)
-    alert = _alert({**labels, "alertname": TEST_ALERT, names.TARGET: marker})
+    alert = _alert({names.TARGET: marker, **route.labels, "alertname": TEST_ALERT, TEST_ID: marker})
     _post(http, alert, timedelta(seconds=timeout) + _RINGS_FOR)
     receivers, silenced = _routing(http, marker)
     expected = sum((integrations.get(receiver, Counter()) for receiver in receivers), Counter[str]())
     tallies = {} if silenced else _watch(http, before, expected, timeout)
     findings = tuple(_findings(", ".join(receivers), silenced, tallies))
+    if route.receiver and not has_receiver(receivers, route.receiver):
+        evidence = f"the spec sends this alert to {route.receiver}, and the running Alertmanager does not"
+        fix = "run `tokenpager generate`, deploy its routes ahead of broader ones, and reload Alertmanager"
+        findings += (Finding("wrong-receiver", "error", route.labels[names.TARGET], evidence, fix),)
     delivered = {kind: tally.expected for kind, tally in tallies.items() if tally.is_delivered}
     _post(http, alert, _RINGS_FOR if delivered else timedelta(0))
     return Delivery(marker, receivers, delivered, findings)
@@ -116,7 +151,7 @@ def _integrations(http: Http) -> dict[str, Counter[str]]:
 def _routing(http: Http, marker: str) -> tuple[tuple[str, ...], bool]:
     """The receivers that the alert went to, and whether something holds it back."""
     time.sleep(_POLL_SECONDS)
-    alerts = _get(http, "/api/v2/alerts", filter=f'{names.TARGET}="{marker}"').json()
+    alerts = _get(http, "/api/v2/alerts", filter=f'{TEST_ID}="{marker}"').json()
     if not alerts:
         raise Unreachable(f"{http.base_url}: it took the test alert as already over; check both machines' clocks")
     return tuple(receiver["name"] for receiver in alerts[0]["receivers"]), alerts[0]["status"]["state"] == "suppressed"

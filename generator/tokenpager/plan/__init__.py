@@ -10,6 +10,7 @@ from tokenpager.document import Document
 from tokenpager.model import Engine, Labels, Target
 from tokenpager.plan.checks import check_alerts, check_signals, check_targets
 from tokenpager.plan.notes import spec_notes
+from tokenpager.plan.policy import Policy, policy_of
 from tokenpager.plan.slos import check_slo_references, slos_of
 from tokenpager.plan.timing import Timing
 from tokenpager.promql import Matcher, equals, one_of
@@ -30,6 +31,9 @@ class Plan:
     expects_gpus: bool
     notes: tuple[str, ...]  # what was skipped, rounded or left unprotected, for the user to read
     catalogue_files: tuple[Document, ...] = ()  # the spec's own, for programs that run where the files are not
+
+    def policy(self, target: str | None) -> Policy:
+        return policy_of(self.spec, target)
 
     @property
     def engines(self) -> tuple[Engine, ...]:

@@ -5,6 +5,7 @@ from tokenpager.catalogue import Catalogue
 from tokenpager.catalogue.schema import SignalEntry, source_problem
 from tokenpager.document import Key
 from tokenpager.errors import suggest
+from tokenpager.plan.policy import alerting_sections
 from tokenpager.spec import SpecFile
 
 
@@ -69,11 +70,13 @@ def check_targets(file: SpecFile, catalogue: Catalogue) -> None:
 def check_alerts(file: SpecFile) -> None:
     spec, error = file.spec, file.document.error
     known = names.runbooks()
-    for name in (name for name in spec.alerts if name not in known):
-        raise error(("alerts", name), f"{name}: unknown alert; {suggest(name, known)}")
     taken = {*names.RESERVED_LABELS, spec.labels.model, spec.labels.replica, *spec.labels.group_by}
-    for label in sorted(taken & set(spec.alerting.labels)):
-        raise error(("alerting", "labels", label), f"{label}: alerts already carry this label; choose another")
+    for key, section in alerting_sections(spec):
+        for name in (name for name in section.alerts if name not in known):
+            raise error((*key, "alerts", name), f"{name}: unknown alert; {suggest(name, known)}")
+        for label in sorted(taken & set(section.alerting.labels)):
+            problem = f"{label}: alerts already carry this label; choose another"
+            raise error((*key, "alerting", "labels", label), problem)
     severity = spec.alerting.severity
     if len({severity.page, severity.ticket, severity.none}) < 3:
         raise error(("alerting", "severity"), "severity: routing tells page, ticket and none apart by it; vary them")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from tokenpager.model import Target
+from tokenpager.plan.policy import alerting_sections
 from tokenpager.spec.schema import Spec
 
 # A dot, a plus or a bracket alone is ordinary in a host's or a model's name.
@@ -22,7 +23,8 @@ def spec_notes(spec: Spec, targets: Sequence[Target], expects_gpus: bool) -> Ite
             "ProbeDown will fire: run `tokenpager probe` and scrape it with `honor_labels: true`, or set `probe: false`"
         )
     # Without either, alerts are read only on the machine that runs the stack.
-    if spec.receivers.page or spec.receivers.ticket or any(entry.selector for entry in spec.targets.values()):
+    is_sent = any(section.receivers.page or section.receivers.ticket for _, section in alerting_sections(spec))
+    if is_sent or any(entry.selector for entry in spec.targets.values()):
         unset = [
             f"`alerting.{key}`" for key in ("grafana_url", "runbook_url") if _is_local(getattr(spec.alerting, key))
         ]

@@ -17,7 +17,7 @@ def annotations(alert: AlertingRule, plan: Plan) -> dict[str, str]:
     found = {
         "summary": alert.summary,
         "value": alert.value + (_queue(alert, plan) if declared.diagnose else ""),
-        "runbook_url": literal(runbook_url(plan, alert.name)),
+        "runbook_url": literal(runbook_url(plan, alert.name, alert.labels.get(names.TARGET))),
         "dashboard_url": _dashboard_url(alert, plan),
         "confirm": _confirm_command(alert, plan) if declared.confirm else "",
         "diagnose": _diagnose_command(alert, plan) if declared.diagnose else "",

@@ -32,11 +32,10 @@ def _recording(rule: RecordingRule) -> dict[str, Any]:
 
 
 def _alert(alert: AlertingRule, plan: Plan) -> dict[str, Any]:
-    alerting = plan.spec.alerting
     labels = {
-        names.SEVERITY: getattr(alerting.severity, alert.severity),
+        names.SEVERITY: getattr(plan.spec.alerting.severity, alert.severity),
         **alert.labels,
-        **dict(sorted(alerting.labels.items())),
+        **dict(sorted(plan.policy(alert.labels.get(names.TARGET)).labels.items())),
     }
     return {
         "alert": alert.name,

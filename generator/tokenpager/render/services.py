@@ -34,6 +34,7 @@ def probe_spec(plan: Plan, layout: Layout) -> Any:
         spec["prometheus"] = layout.adapted(spec["prometheus"])
     for target in plan.targets:
         entry = spec["targets"][target.name]
+        entry.pop("receivers", None)
         if entry.pop("serve", None):
             entry["model"] = target.model
         if urls := layout.replica_urls(plan, target.name):

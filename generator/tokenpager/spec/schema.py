@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from tokenpager import names
 from tokenpager.catalogue.schema import SignalEntry, SignalName
 from tokenpager.fields import Choice, Filled, LabelName, Percent, Seconds, Section, Text, Url, invalid, matching
-from tokenpager.spec.alerting import AlertingSpec, Receivers
+from tokenpager.spec.alerting import AlertingSpec, AlertOverride, Receivers
 from tokenpager.spec.kubernetes import KubernetesSpec
 from tokenpager.spec.passthrough import refuse_inline_secrets
 from tokenpager.spec.scrape import RemoteWrite
@@ -89,13 +89,6 @@ class SloSpec(Section):
     round: Annotated[Literal["down"], Choice] | None = None
     objective: Annotated[Percent, AfterValidator(_objective)]
     period: Annotated[Seconds, _between(7 * DAY, 90 * DAY)] = 30 * DAY
-
-
-class AlertOverride(Section):
-    enabled: bool = True
-    for_: Seconds | None = Field(None, alias="for")
-    severity: Annotated[Literal["page", "ticket"], Choice] | None = None
-    threshold: Percent | None = None
 
 
 class DashboardsSpec(Section):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Seconds, Section, ServerUrl, Text, invalid
+from tokenpager.spec.alerting import TargetAlerting, TargetAlertOverride, TargetReceivers
 from tokenpager.spec.scrape import ScrapeOptions
 from tokenpager.spec.stack import Serve
 
@@ -76,6 +77,11 @@ class TargetSpec(Section):
     canary: Canary | None = None
     gpus: LabelSelector | None = Field(None, description="The DCGM label values of the GPUs that serve it.")
     gpus_per_replica: Number | None = Field(None, gt=0, description="For cost without GPU metrics. May be a fraction.")
+    receivers: TargetReceivers = Field(TargetReceivers(), description="Who is told about this target's alerts.")
+    alerting: TargetAlerting = Field(TargetAlerting(), description="The labels and links of this target's alerts.")
+    alerts: dict[str, TargetAlertOverride] = Field(
+        {}, description="Changes to alerts, by name, for this target alone. Each key wins over the shared `alerts`."
+    )
 
     @property
     def replica_gpus(self) -> Decimal | None:
@@ -89,6 +95,14 @@ class TargetSpec(Section):
         if info.data.get("engine") == "llamacpp" and "model" in options.get("params", ()):
             return options | {"params": {"autoload": ["false"]} | options["params"]}
         return options
+
+    @model_validator(mode="after")
+    def _no_page_if_tickets_only(self) -> Self:
+        pages = [("alerts", name, "severity") for name, own in self.alerts.items() if own.severity == "page"]
+        for key in [("receivers", "page")] if self.receivers.page else pages:
+            if self.alerting.tickets_only:
+                raise invalid(key, "with `tickets_only`, this target never pages; remove one of the two")
+        return self
 
     @model_validator(mode="after")
     def _one_way_to_find_it(self) -> Self:

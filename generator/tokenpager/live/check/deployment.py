@@ -16,11 +16,13 @@ from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.check.contract import some
 from tokenpager.live.check.sources.prometheus import uncovered_replicas
 from tokenpager.live.check.sources.server import Address
+from tokenpager.live.delivery import has_receiver
 from tokenpager.live.scrape import fetch_scrape
 from tokenpager.model import Finding
 from tokenpager.monitors import each_rule_file
 from tokenpager.plan import Plan
 from tokenpager.promql import call, select
+from tokenpager.render.alertmanager import own_receivers
 from tokenpager.render.rules import group_data
 from tokenpager.units import duration, parse_duration
 
@@ -69,8 +71,11 @@ class _LoadedGroup:
     active: frozenset[str]  # the alerts that are pending or firing
 
 
-def deployment_in(store: Address, ruler: Address, plan: Plan | None) -> Deployment:
-    """`ruler` evaluates the rules, and is the store itself unless that is another program."""
+def deployment_in(store: Address, ruler: Address, plan: Plan | None, alertmanager: Address | None = None) -> Deployment:
+    """`ruler` evaluates the rules, and is the store itself unless that is another program.
+
+    `alertmanager` is where this machine reaches the one that the ruler sends to.
+    """
     with store.as_prometheus() as series, ruler.as_prometheus() as rules:
         try:
             loaded, unlisted = _loaded_groups(rules), ""
@@ -90,6 +95,8 @@ def deployment_in(store: Address, ruler: Address, plan: Plan | None) -> Deployme
             findings += _loading_faults(expected, loaded) if plan or not loaded else ()
             findings += _evaluation_faults(loaded, _now(series), recorded)
             findings += _delivery_faults(alertmanagers)
+            reached = [alertmanager] if alertmanager else [Address(url, timeout=3) for url in alertmanagers]
+            findings += routing_faults(plan, reached) if plan else ()
         probed = tuple(target.name for target in plan.targets if target.probed) if plan else ()
         findings += _probe_faults(series, probed, loaded)
         uncovered = uncovered_replicas(series, plan) if plan else ()
@@ -274,6 +281,26 @@ def _delivery_faults(alertmanagers: Mapping[str, str]) -> Iterator[Finding]:
     for url, fault in alertmanagers.items():
         if fault:
             yield Finding("alertmanager-failing", "error", url, fault, "check that it runs and can be reached")
+
+
+def routing_faults(plan: Plan, alertmanagers: Sequence[Address]) -> Iterator[Finding]:
+    """The rules can be current while a team's alerts still go to the shared receivers, or to nobody."""
+    wanted = [own.name for own in own_receivers(plan.spec)]
+    for address in alertmanagers if wanted else ():
+        if (listed := _receivers(address)) is None:
+            evidence = "it does not list its receivers to this machine, so the targets' own routes were not checked"
+            fix = "give an address that reaches it with --alertmanager, or run `tokenpager test-page --target NAME`"
+            yield Finding("routes-unchecked", "info", address.url, evidence, fix)
+        elif missing := [name for name in wanted if not has_receiver(listed, name)]:
+            evidence = f"it has no receiver {some(missing)}, so those alerts do not reach the team that the spec names"
+            fix = "run `tokenpager generate`, deploy its routes and receivers, and reload Alertmanager"
+            yield Finding("routes-missing", "error", address.url, evidence, fix)
+
+
+def _receivers(address: Address) -> list[str] | None:
+    with suppress(UserError, KeyError, TypeError), Http(address.url, address.access, address.timeout) as alertmanager:
+        return [str(receiver["name"]) for receiver in alertmanager.request("GET", "/api/v2/receivers").json()]
+    return None
 
 
 def _probe_faults(store: Prometheus, probed: Sequence[str], loaded: Sequence[_LoadedGroup]) -> Iterator[Finding]:

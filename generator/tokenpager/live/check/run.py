@@ -50,6 +50,7 @@ class Check:
     with_patch: bool = False
     must_be_deployed: bool = False
     ruler: Address | None = None  # what evaluates the rules, when that is not the Prometheus
+    alertmanager: Address | None = None  # when the ruler's address for it does not work from here
 
     def run(self, observations: Sequence[Observation], old: Observation | None = None) -> Result:
         if self.requests:
@@ -73,7 +74,7 @@ class Check:
         reviewed = self._against(checked)
         listed += [*self._upgrade(old, *checked[0]), *unread_files(self.files), *reviewed.findings]
         plan, store = self.sources.plan, next((seen.prometheus for seen in observations if seen.prometheus), None)
-        deployment = deployment_in(store, self.ruler or store, plan) if store and not old else None
+        deployment = deployment_in(store, self.ruler or store, plan, self.alertmanager) if store and not old else None
         listed += deployment.findings if deployment and self.must_be_deployed else ()
         listed.sort(key=lambda finding: _WORST_FIRST.index(finding.severity))
         return Result(tuple(groups), tuple(listed), reviewed.patch, deployment, plan.notes if plan else ())

@@ -22,6 +22,7 @@ from tokenpager.monitors.alerts import (
 from tokenpager.monitors.alerts.definition import ALERTS, Outage, literal, outage_pages
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
+from tokenpager.plan.policy import alerting_sections
 
 # Importing a topic declares its alerts.
 TOPICS = (
@@ -45,15 +46,15 @@ __all__ = ["ALERTS", "Outage", "alerting_rules", "check_thresholds", "left_out",
 
 def alerting_rules(plan: Plan, group: str, scope: Scope | None = None) -> Iterator[AlertingRule]:
     """With the spec's overrides."""
+    policy = plan.policy(scope.target.name if scope else None)
     for name, alert in sorted(ALERTS.items()):
-        override = plan.spec.alerts.get(name)
-        if alert.group != group or (override and not override.enabled) or (scope and alert.lacking(scope.target)):
+        override = policy.override(name)
+        if alert.group != group or not override.enabled or (scope and alert.lacking(scope.target)):
             continue
+        severity = "ticket" if policy.tickets_only else override.severity or alert.severity
         for condition in alert.conditions(scope or plan):
-            rule = AlertingRule(
-                name, (override and override.severity) or alert.severity, board=alert.board, **vars(condition)
-            )
-            yield replace(rule, for_=override.for_) if override and override.for_ is not None else rule
+            rule = AlertingRule(name, severity, board=alert.board, **vars(condition))
+            yield rule if override.for_ is None else replace(rule, for_=override.for_)
 
 
 def left_out(plan: Plan) -> list[str]:
@@ -71,7 +72,11 @@ def left_out(plan: Plan) -> list[str]:
 
 def check_thresholds(plan: Plan) -> None:
     having = sorted(name for name, alert in ALERTS.items() if alert.threshold is not None)
-    for name, override in plan.spec.alerts.items():
-        if override.threshold is not None and name not in having:
-            problem = f"threshold: only {' and '.join(having)} have one; remove it"
-            raise plan.document.error(("alerts", name, "threshold"), problem)
+    for key, section in alerting_sections(plan.spec):
+        for name, override in section.alerts.items():
+            if key and ALERTS[name].group in ("gpus", "pipeline"):
+                problem = f"{name}: this alert belongs to no target; move it to the top-level `alerts`"
+                raise plan.document.error((*key, "alerts", name), problem)
+            if override.threshold is not None and name not in having:
+                problem = f"threshold: only {' and '.join(having)} have one; remove it"
+                raise plan.document.error((*key, "alerts", name, "threshold"), problem)

@@ -58,10 +58,10 @@ class Alert:
     def lacking(self, target: Target) -> list[str]:
         return [] if self.or_probe and target.probed else [name for name in self.needs if not target.has(name)]
 
-    def threshold_in(self, plan: Plan) -> Decimal:
-        override = plan.spec.alerts.get(self.name)
+    def threshold_in(self, plan: Plan, target: Target | None) -> Decimal:
+        given = plan.policy(target.name if target else None).override(self.name).threshold
         assert self.threshold is not None
-        return self.threshold if override is None or override.threshold is None else override.threshold
+        return self.threshold if given is None else given
 
 
 ALERTS: dict[str, Alert] = {}

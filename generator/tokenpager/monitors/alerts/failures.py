@@ -26,7 +26,7 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     answered = one_of("outcome", ("ok", "error", "rejected", "timeout"))
     yield ratio.rate(ratio.bad_name, latest(scope, scope.copy("errors")), probes.where(equals("outcome", "error")))
     yield ratio.rate(ratio.events_name, latest(scope, scope.copy("responses")), probes.where(answered))
-    yield ratio.recovered(error_rate_high.threshold_in(scope.plan))
+    yield ratio.recovered(error_rate_high.threshold_in(scope.plan, scope.target))
 
 
 @Alert("RequestsFailing", "page", names.BOARD_OVERVIEW, _NEEDS, outage=(Outage.DOWN, 50), diagnose=True)
@@ -50,7 +50,7 @@ def requests_failing(scope: Scope) -> Iterator[Condition]:
     diagnose=True,
 )
 def error_rate_high(scope: Scope) -> Iterator[Condition]:
-    ratio, timing, threshold = _ratio(scope), scope.plan.timing, error_rate_high.threshold_in(scope.plan)
+    ratio, timing, threshold = _ratio(scope), scope.plan.timing, error_rate_high.threshold_in(scope.plan, scope.target)
     yield Condition(
         ratio.unless_recovered(ratio.share(timing.span(12)).above(threshold).and_(ratio.at_least(SLOW_MIN_BAD, "30m"))),
         # Longer than the window, so that one burst of errors has left it before the alert can fire.

@@ -13,7 +13,7 @@ from tokenpager.promql import by, call, rise
 def kv_cache_full(scope: Scope) -> Iterator[Condition]:
     usage = by("max", scope.replica, call("avg_over_time", scope.copy("kv_cache_usage").over("5m")))
     yield Condition(
-        usage.above(kv_cache_full.threshold_in(scope.plan)),
+        usage.above(kv_cache_full.threshold_in(scope.plan, scope.target)),
         for_=600,
         summary=f"The KV cache on {scope.replica_text} is nearly full",
         value="{{ $value | humanizePercentage }} in use, averaged over 5m",

@@ -1,5 +1,6 @@
 """Series that only the recorded boards read. They keep the overview's cost independent of the number of replicas."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -10,7 +11,7 @@ from tokenpager.monitors.alerts.stalls import throughout
 from tokenpager.monitors.boards.status import Status
 from tokenpager.names import ProbeState
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, present, select
+from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, one_of, present, select
 from tokenpager.units import duration
 
 # Long enough to bridge the loading of a large model.
@@ -65,6 +66,17 @@ def _presence(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     yield Status.NO_METRICS, select(names.REPLICA_UP).unless(select(names.REPLICA_EXPORTING))
 
 
+def _failing(plan: Plan) -> Expr:
+    errors, responses = (select(names.per_model(stem)) for stem in ("errors_total", "responses_total"))
+    sharing = defaultdict(list)
+    for target in plan.targets:
+        sharing[error_rate_high.threshold_in(plan, target)].append(target.name)
+    return any_of(
+        (errors.where(one_of(names.TARGET, targets)) if len(sharing) > 1 else errors).above(responses * threshold)
+        for threshold, targets in sharing.items()
+    )
+
+
 def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     window, host = plan.timing.rate_window, plan.labels.of_host
     held = throughout(plan, select(names.REPLICA_LOAD))
@@ -74,8 +86,7 @@ def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     stalled = select(names.REPLICA_PROBE_STATE, equals("state", ProbeState.STALLED))
     yield Status.NO_PROGRESS, stuck.unless(answering).on(*host).or_(select(names.REPLICA_UP).and_(stalled).on(*host))
 
-    errors, responses = (select(names.per_model(stem)) for stem in ("errors_total", "responses_total"))
-    yield Status.FAILING, errors.above(responses * error_rate_high.threshold_in(plan))
+    yield Status.FAILING, _failing(plan)
     recent = equals(names.WINDOW, BURN_WINDOW)
     missed = select(names.SLO_BAD, recent).above(FEWEST_MISSES - Decimal("0.5"))
     share = select(names.SLO_BAD_SHARE, recent).and_(missed)

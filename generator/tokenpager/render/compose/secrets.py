@@ -5,6 +5,7 @@ One short-lived service copies each service's files into a volume of its own ins
 """
 
 from tokenpager.plan import Plan
+from tokenpager.plan.policy import alerting_sections
 from tokenpager.render.compose import images
 from tokenpager.render.compose.syntax import Service, bind, shell, volume
 from tokenpager.render.layout import CONTAINER_ROOT, copied_to, service_name
@@ -51,7 +52,7 @@ def files_by_service(plan: Plan) -> dict[str, list[str]]:
     spec = plan.spec
     found = {
         "prometheus": files_in(spec.remote_write),
-        "alertmanager": files_in(spec.receivers.model_dump()),
+        "alertmanager": files_in([section.receivers.model_dump() for _, section in alerting_sections(spec)]),
         "probe": files_in(spec.prometheus.model_dump()) if spec.prometheus else [],
     }
     for target in plan.targets:

@@ -7,8 +7,8 @@ from typing import Any
 
 from tokenpager.monitors import each_rule_file
 from tokenpager.plan import Plan
-from tokenpager.render import grafana
-from tokenpager.render.kubernetes import alerting, monitors, probe
+from tokenpager.render import alertmanager, grafana
+from tokenpager.render.kubernetes import alerting, monitors, probe, routes
 from tokenpager.render.kubernetes.cluster import (
     BASELINES,
     BASELINES_MOUNT,
@@ -55,7 +55,8 @@ def files(plan: Plan) -> dict[str, str]:
         ]
         manifests |= texts
         largest = max(largest, len(json.dumps(texts)))
-    steps = _steps(cluster, [jobs, probe_spec], server_side=largest > 0.9 * MAX_CLIENT_SIDE_BYTES)
+    receivers = [cluster.layout.adapted(own.given) for own in alertmanager.own_receivers(plan.spec)]
+    steps = _steps(cluster, [jobs, probe_spec, receivers], server_side=largest > 0.9 * MAX_CLIENT_SIDE_BYTES)
     manifests["kustomization.yaml"] = "".join(f"# {line}\n" for line in steps) + dump(kustomization)
     return {f"{FOLDER}/{path}": text for path, text in manifests.items()}
 
@@ -77,10 +78,19 @@ def notes(plan: Plan) -> list[str]:
             f"no entry in kubernetes.monitors for {', '.join(sorted(unmonitored))}: "
             f"your own monitor must scrape there every {duration(plan.timing.interval)}"
         )
-    if alerting.alert_namespace(plan, spec) != spec.namespace:
+    routed = sorted({own.target for own in alertmanager.own_receivers(plan.spec)})
+    elsewhere = [n for n in (None, *plan.spec.targets) if alerting.alert_namespace(plan, spec, n) != spec.namespace]
+    if elsewhere:
+        unrouted = ", ".join(name for name in routed if name in elsewhere)
+        harm = f"the receivers of {unrouted} get nothing" if unrouted else "one outage may page several times"
         said.append(
-            f"the operator applies our inhibitions only to alerts with namespace={spec.namespace}; "
-            "set alertmanagerConfigMatcherStrategy to None, or one outage may page several times"
+            f"the operator applies our routes and inhibitions only to alerts with namespace={spec.namespace}; "
+            f"set alertmanagerConfigMatcherStrategy to None, or {harm}"
+        )
+    if routed:
+        said.append(
+            f"alerts of {', '.join(routed)} go to their own receivers and then on through your cluster's routes; "
+            "unless both should be told, add a first route there that sends them to a null receiver"
         )
     return said
 
@@ -94,6 +104,8 @@ def _objects(cluster: Cluster, jobs: Any, probe_spec: Any) -> Iterator[tuple[str
         if any(group.rules for group in groups):
             yield f"rules/{stem}.yaml", alerting.prometheus_rule(cluster, stem, groups)
     yield "inhibitions.yaml", alerting.inhibitions(cluster)
+    for name, made in routes.objects(cluster):
+        yield f"routes/{name}.yaml", made
     for name, board in grafana.recorded(cluster.plan).items() if cluster.spec.dashboards.enabled else ():
         yield f"dashboards/{name}.yaml", _dashboard(cluster, name, board)
 

@@ -20,17 +20,17 @@ LIMITS = (
     "fallbackScrapeProtocol",
 )
 _RELABELLINGS = {"relabel_configs": "relabelings", "metric_relabel_configs": "metricRelabelings"}
-_NO_EQUIVALENT = "cannot be carried over to the Prometheus Operator; remove it, and patch the object with kustomize"
+NO_EQUIVALENT = "cannot be carried over to the Prometheus Operator; remove it, and patch the object with kustomize"
 
 
 def translated(cluster: Cluster, job: Mapping[str, Any], place: Key) -> Object:
     """All of the job but its name and servers. `place` is where the spec sets it."""
     options: Object = {"scrapeInterval": duration(cluster.plan.timing.interval)}
     for key, value in job.items():
-        if key in (*_SAME, "metrics_path") or _camel(key) in LIMITS:
-            options[_camel(key)] = value
+        if key in (*_SAME, "metrics_path") or camel(key) in LIMITS:
+            options[camel(key)] = value
         elif key in _RELABELLINGS:
-            options[_RELABELLINGS[key]] = [{_camel(name): step[name] for name in step} for step in value]
+            options[_RELABELLINGS[key]] = [{camel(name): step[name] for name in step} for step in value]
         elif key == "authorization" and "credentials_file" in value:
             options[key] = {
                 "type": value.get("type", "Bearer"),
@@ -42,13 +42,13 @@ def translated(cluster: Cluster, job: Mapping[str, Any], place: Key) -> Object:
             username, password = f"{job['job_name']}.username", value["password_file"]
             options["basicAuth"] = {"username": cluster.secret_key(username), "password": cluster.secret_key(password)}
         elif key == "tls_config":
-            options["tlsConfig"] = _tls(cluster, value, (*place, key))
+            options["tlsConfig"] = tls_config(cluster, value, (*place, key))
         elif key not in ("job_name", "static_configs"):
-            raise cluster.error((*place, key), _NO_EQUIVALENT)
+            raise cluster.error((*place, key), NO_EQUIVALENT)
     return options
 
 
-def _tls(cluster: Cluster, given: Mapping[str, Any], place: Key) -> Object:
+def tls_config(cluster: Cluster, given: Mapping[str, Any], place: Key) -> Object:
     tls: Object = {}
     for key, value in given.items():
         if key in ("ca_file", "cert_file"):
@@ -56,11 +56,11 @@ def _tls(cluster: Cluster, given: Mapping[str, Any], place: Key) -> Object:
         elif key == "key_file":
             tls["keySecret"] = cluster.secret_key(value)
         elif key in ("server_name", "insecure_skip_verify", "min_version", "max_version"):
-            tls[_camel(key)] = value
+            tls[camel(key)] = value
         else:
-            raise cluster.error((*place, key), _NO_EQUIVALENT)
+            raise cluster.error((*place, key), NO_EQUIVALENT)
     return tls
 
 
-def _camel(key: str) -> str:
+def camel(key: str) -> str:
     return re.sub(r"_([a-z])", lambda match: match[1].upper(), key)

@@ -42,6 +42,10 @@ route:
             - alertname="TokenpagerTest"
           group_wait: 0s
           group_interval: 1s
+          group_by:
+            - alertname
+            - target
+            - test_id
     - receiver: ticket
       matchers:
         - severity="ticket"
@@ -56,6 +60,10 @@ route:
             - alertname="TokenpagerTest"
           group_wait: 0s
           group_interval: 1s
+          group_by:
+            - alertname
+            - target
+            - test_id
 inhibit_rules:
   - source_matchers:
       - alertname="TargetVanished"

@@ -106,6 +106,14 @@ class Sources:
         is_ours = self.plan and not self.access and self.prometheus.url == address.url
         return self.prometheus if is_ours else address
 
+    def alertmanager_at(self, url: str | None) -> Address | None:
+        """Compose's Prometheus knows its Alertmanager by a name that this machine does not."""
+        if url:
+            return typed_address(url, Access(ca_file=self.access.ca_file) if self.access else Access(), self.timeout)
+        if self.plan and not self.plan.spec.prometheus and not any(t.selector for t in self.plan.spec.targets.values()):
+            return Address(f"http://127.0.0.1:{self.plan.spec.stack.ports.alertmanager}", timeout=self.timeout)
+        return None
+
     def _access(self, from_spec: Access | None = None) -> Access:
         access = self.access or from_spec or Access()
         has_credentials = any(name.lower() == "authorization" for name in access.headers)

@@ -24,6 +24,7 @@ class Firing:
     ongoing: bool = False
     notified: float | None = None  # when it was first sent
     opens_incident: bool = False  # rather than updating one that its group had open
+    receiver: str = ""  # that its route leads to
     inhibited_by: set[str] = field(default_factory=set)
 
     @property
@@ -42,6 +43,7 @@ def deliver(firings: Sequence[Firing], plan: Plan) -> None:
     for firing in sorted(firings, key=lambda firing: firing.start):
         path, route = _route(config["route"], firing.labels)
         key: tuple[object, ...] = (path, *(firing.labels.get(label) for label in route["group_by"]))
+        firing.receiver = route["receiver"]
         groups[key].append(firing)
         routes[key] = route
     inhibitors = _inhibitors(firings, config["inhibit_rules"])

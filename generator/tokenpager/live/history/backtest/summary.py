@@ -51,13 +51,14 @@ def headline(result: Backtest) -> str:
 
 
 def about(firing: Firing, result: Backtest) -> str:
-    usual = ("alertname", names.SEVERITY, *result.history.plan.spec.alerting.labels)
+    usual = ("alertname", names.SEVERITY, *result.history.plan.policy(firing.labels.get(names.TARGET)).labels)
     return ", ".join(f"{name}={value}" for name, value in firing.labels.items() if name not in usual)
 
 
 def fate(firing: Firing) -> str:
     if firing.notified is not None:
-        return "yes" if firing.opens_incident else "yes, as an update"
+        to = "" if firing.receiver in ("page", "ticket") else f", to {firing.receiver}"
+        return f"yes{to}" if firing.opens_incident else f"yes{to}, as an update"
     if firing.inhibited_by:
         return f"no, inhibited by {', '.join(sorted(firing.inhibited_by))}"
     return "no, it ended too soon"
@@ -126,6 +127,7 @@ def _alert(firing: Firing) -> dict[str, Any]:
         "still_firing": firing.ongoing,
         "summary": firing.summary,
         "notified": firing.notified is not None,
+        "receiver": firing.receiver,
         "opens_incident": firing.opens_incident,
         "inhibited_by": sorted(firing.inhibited_by),
     }
