@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tokenpager import names
+from tokenpager.live.history.backtest import promtool
 from tokenpager.live.history.backtest.graph import ALERTS, Rule, selectors
-from tokenpager.live.history.backtest.replay import Replay
+from tokenpager.live.history.backtest.replay import Replay, Supply
 from tokenpager.live.history.backtest.routing import Firing, deliver
 from tokenpager.live.history.backtest.runs import Key, Run, runs_of, within
 from tokenpager.live.history.backtest.scrapes import Scrapes
@@ -58,14 +59,18 @@ class _Backtester:
         fast, slow, window = self.stages.fast, self.stages.slow, self.history.window
         first, last = int(self._start()) // slow.step * slow.step, int(window.end) // fast.step * fast.step
         stopped = list(self.scrapes.pauses(first, last))
-        early = Replay(self.program, fast, self._stored, self._since, list(stopped), slow.step)
-        early.run(first, last, lambda share: self.history.progress("Replaying the rules", share))
+
+        def supply(start: int, end: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
+            yield from self._stored(start, end)
+            yield from self._handed_back(handed_on, start, end)
 
         def handed_on(start: int, end: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
             for labels, runs in early.results.items():
                 if (name := dict(labels)["__name__"]).startswith(HANDED_ON):
                     yield select(name), labels, within(runs, start, end)
 
+        early = Replay(self.program, fast, supply, self._since, list(stopped), slow.step)
+        early.run(first, last, lambda share: self.history.progress("Replaying the rules", share))
         coarse = [(-(-start // slow.step) * slow.step, end // slow.step * slow.step) for start, end in early.pauses]
         late = Replay(self.program, slow, handed_on, self._since, [(a, b) for a, b in coarse if a <= b])
         late.run(first, last // slow.step * slow.step)
@@ -98,6 +103,20 @@ class _Backtester:
                 runs = runs_of(series.points, self.stages.fast.step)
                 self.first_seen[selector] = min(runs[0][0], self.first_seen.get(selector, last))
                 yield selector, tuple(sorted({**series.labels, **named}.items())), runs
+
+    def _handed_back(self, handed_on: Supply, first: int, last: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
+        """Sums over days, held through a piece at the value that they have when it begins."""
+        step = self.stages.slow.step
+        for selector, rules in self.stages.handed_back.items():
+            for rule in rules:
+                reach = max(reach for _, reach in selectors(rule.expr))
+                origin = (first - reach) // step * step
+                read = ((labels, runs) for each, labels, runs in handed_on(origin, first) if runs)
+                if inputs := [promtool.input_series(labels, runs, origin, step) for labels, runs in read]:
+                    query = (str(rule.expr), first // step * step - origin)
+                    for _, labels, value in promtool.evaluate(self.program, [], inputs, step, [query]):
+                        named = {**dict(labels), **rule.labels, "__name__": selector.name}
+                        yield selector, tuple(sorted(named.items())), [(first, last, value)]
 
     def _since(self, rule: Rule) -> float:
         """Before any of its series existed, it would only have reported that they are missing."""

@@ -6,7 +6,7 @@ form a second stage with a longer step.
 """
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -47,6 +47,7 @@ class Stages:
     stored: Mapping[Selector, Expr]  # what the fast stage selects -> the query to the server that supplies it
     fast: Stage
     slow: Stage  # it reads the fast stage's series whose names start with HANDED_ON
+    handed_back: Mapping[Selector, Sequence[Rule]]  # what the fast stage selects -> the slow rules that supply it
 
 
 def stages(plan: Plan, wanted: Callable[[AlertingRule], bool]) -> Stages:
@@ -64,12 +65,21 @@ def stages(plan: Plan, wanted: Callable[[AlertingRule], bool]) -> Stages:
     step = plan.timing.interval
     slow_step = step * math.ceil(_SLOW_STEP / step)
     heavy = {rule for rule in graph.rules if rule.interval > step or _longest_window(rule) > LONGEST_FAST_WINDOW}
-    fast = [rule for rule in graph.rules if heavy.isdisjoint(behind[rule])]
-    slow = dict.fromkeys(rule for rule in graph.rules if not heavy.isdisjoint(behind[rule]))
+    looping: dict[Selector, Expr] = {}
+    for rule in graph.rules:
+        if loops := {each for each in heavy if rule not in heavy and rule in behind[each] and each in behind[rule]}:
+            rule.expr = _read_from_slow(rule.expr, graph, loops, looping)
+    cut = Graph(graph.rules)
+    slow = dict.fromkeys(rule for rule in cut.rules if not heavy.isdisjoint(cut.behind([rule])))
     handed: dict[Selector, Expr] = {}
-    later = [replace(rule, expr=_read_from_fast(rule.expr, graph, slow, slow_step, handed)) for rule in slow]
+    later = {rule: replace(rule, expr=_read_from_fast(rule.expr, cut, slow, slow_step, handed)) for rule in slow}
+    fast = [rule for rule in graph.rules if rule not in slow]
     fast += [Rule(each.name, {}, query, step, None, {"record": each.name}) for each, query in handed.items()]
-    return Stages(graph, stored, Stage(Graph(fast), step), Stage(Graph(later), slow_step))
+    handed_back = {
+        each: [later[writer] for read, _ in selectors(query) for writer in graph.writers(read)]
+        for each, query in looping.items()
+    }
+    return Stages(graph, stored, Stage(Graph(fast), step), Stage(Graph(list(later.values())), slow_step), handed_back)
 
 
 def _with_memory(rule: Rule, index: int) -> list[Rule]:
@@ -133,6 +143,17 @@ def _read_from_server(rule: Rule, edges: tuple[Matcher, ...], inputs: dict[Selec
 
     rule.expr = rewritten(rule.expr, change)
     return read
+
+
+def _read_from_slow(expr: Expr, graph: Graph, loops: set[Rule], inputs: dict[Selector, Expr]) -> Expr:
+    """A sum over days that feeds back into its own input would drag every burn-rate page into the slow stage."""
+
+    def change(node: Expr) -> Expr | None:
+        if isinstance(node, Selector) and (writers := graph.writers(node)) and loops.issuperset(writers):
+            return _stand_in(node.over("").offset(""), inputs, "backtest:back").over(node.window).offset(node.shift)
+        return None
+
+    return rewritten(expr, change)
 
 
 def _read_from_fast(expr: Expr, graph: Graph, slow: Collection[Rule], step: int, inputs: dict[Selector, Expr]) -> Expr:
