@@ -58,7 +58,9 @@ def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, promet
         if each.name != "Watchdog"
     }
     monkeypatch.setattr(replay, "STEPS_PER_PIECE", (21, 21))
-    found = verbs.json("backtest", start, start + minutes * 60, spec=spec)["alerts"]
+    data = verbs.json("backtest", start, start + minutes * 60, spec=spec)
+    assert not [note for note in data["notes"] if "Nothing was judged" in note]
+    found = data["alerts"]
     assert {
         (a["name"], a["labels"]["cluster"], unix(a["start"]) - start, unix(a["end"]) - start) for a in found
     } == expected

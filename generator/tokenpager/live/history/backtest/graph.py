@@ -108,6 +108,11 @@ class Graph:
         named = (rule for name in sorted(selector.metrics()) for rule in self._named.get(name, ()))
         return [rule for rule in named if rule.may_write(selector)]
 
+    def has_namesake(self, rule: Rule) -> bool:
+        """Whether another rule's series could pass for this one's."""
+        own = Selector(rule.name, tuple(Matcher(label, "=", value) for label, value in rule.labels.items()))
+        return len(self.writers(own)) > 1
+
     def behind(self, rules: Iterable[Rule]) -> list[Rule]:
         """These rules and all that they read, nearest first."""
         found = dict.fromkeys(rules)

@@ -44,6 +44,11 @@ class Replay:
         far = {writer for writer, reach in reads if reach > _LONGEST_RECOMPUTED}
         carried = far | graph.feeding_back() | {rule for rule in graph.rules if rule.alert}
         self._carried = {rule: index for index, rule in enumerate(graph.rules) if rule in carried}
+        # Where labels do not tell which of two rules wrote a series, each writes under a name of its own first.
+        self._kept_as = {
+            rule: f"backtest:kept{index}" if not rule.alert and graph.has_namesake(rule) else rule.name
+            for rule, index in self._carried.items()
+        }
 
         @cache
         def lead_in(rule: Rule) -> int:
@@ -105,7 +110,7 @@ class Replay:
                 repeated.add(rule)
 
         possible = self.stage.graph.possible(lambda each: each.over("").offset("") in supplied, repeated)
-        rules: list[Mapping[str, Any]] = [{**rule.data, "expr": str(exprs[rule])} for rule in exprs if rule in possible]
+        rules = [data for rule, expr in exprs.items() if rule in possible for data in self._written(rule, expr)]
         queries = list(self._queries(first, last, is_final=last == end))
         timed = [(query, at - origin) for query, at in queries]
         for index, labels, value in promtool.evaluate(self.program, rules, inputs.values(), step, timed):
@@ -114,8 +119,14 @@ class Replay:
         self._forget(last - self._warm_up)
         return len(inputs)
 
+    def _written(self, rule: Rule, expr: Expr) -> Iterator[Mapping[str, Any]]:
+        if (name := self._kept_as.get(rule, rule.name)) != rule.name:
+            yield {**rule.data, "record": name, "expr": str(expr)}
+            expr = select(name)
+        yield {**rule.data, "expr": str(expr)}
+
     def _queries(self, first: int, last: int, is_final: bool) -> Iterator[tuple[str, int]]:
-        carried = select("", one_of("__name__", {ALERTS, *(rule.name for rule in self._carried)}))
+        carried = select("", one_of("__name__", {ALERTS, *self._kept_as.values()}))
         for at in range(first, last + 1, self.stage.step):
             yield (ALERTS if is_final or at < last - self._warm_up else str(carried)), at
             if self.hand_on_every and at % self.hand_on_every == 0:
@@ -124,7 +135,7 @@ class Replay:
     def _earlier(self, rule: Rule, first: int, last: int) -> dict[Key, list[Run]]:
         """What the rule's expression gave. For an alert, that is when it was pending or firing."""
         found: dict[Key, list[Run]] = defaultdict(list)
-        own = {("__name__", rule.name), *((name, value) for name, value in rule.labels.items() if value)}
+        own = {("__name__", self._kept_as[rule]), *((name, value) for name, value in rule.labels.items() if value)}
         for labels, runs in self.results.items():
             if own.issubset(labels) and (runs := within(runs, first, last)):
                 found[tuple(each for each in labels if each[0] not in ("__name__", "alertname", "alertstate"))] += runs
