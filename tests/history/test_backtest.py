@@ -32,7 +32,7 @@ def test_the_drill_pages_in_each_fault_and_only_then(verbs, tmp_path):
     assert [pages[0]["name"], pages[0]["labels"]["model_name"]] == ["EngineStalled", "smol"]
     reasons = {each["name"]: each["reason"] for each in found["not_judged"]}
     assert "too little history: it needs 3d" in reasons["SloBurnSlow"]
-    assert "DCGM" in reasons["GpuOverheating"] and not {"EngineStalled", "ProbeDown"} & set(reasons)
+    assert "no GPU metric" in reasons["GpuOverheating"] and not {"EngineStalled", "ProbeDown"} & set(reasons)
     assert (tmp_path / "page.html").read_text().count("<figcaption>Requests waiting") >= 3
 
 

@@ -11,10 +11,10 @@ from tokenpager.live.history.backtest import promtool
 from tokenpager.live.history.backtest.graph import ALERTS, Rule, selectors
 from tokenpager.live.history.backtest.replay import Replay, Supply
 from tokenpager.live.history.backtest.routing import Firing, deliver
-from tokenpager.live.history.backtest.runs import Key, Run, runs_of, within
-from tokenpager.live.history.backtest.scrapes import Scrapes
 from tokenpager.live.history.backtest.stages import HANDED_ON, LONGEST_FAST_WINDOW, Stages, stages
 from tokenpager.live.history.period import Window, rfc3339, roughly
+from tokenpager.live.history.runs import Key, Run, runs_of, within
+from tokenpager.live.history.scrapes import Scrapes
 from tokenpager.live.history.store import History, first_sample
 from tokenpager.live.up.programs import monitoring_program
 from tokenpager.model import AlertingRule
@@ -128,6 +128,10 @@ class _Backtester:
     def _is_the_probes(self, selector: Selector) -> bool:
         return self._metric(selector).startswith("tokenpager_")
 
+    def _is_a_gpus(self, selector: Selector) -> bool:
+        signals = (own for exporter in self.plan.catalogue.gpu_exporters.values() for own in exporter.sources.values())
+        return any(self._metric(selector) in source.spellings() for sources in signals for source in sources)
+
     def _probed(self) -> set[str]:
         """The targets that a probe has watched."""
         seen = filter(self._is_the_probes, self.first_seen)
@@ -171,6 +175,8 @@ class _Backtester:
                     reason = "there was no probe then"
                 elif self._metric(lacking[0]) == names.PROBE_FINDING:
                     continue  # the probe exports it only when it finds something
+                elif self._is_a_gpus(lacking[0]):
+                    reason = "Prometheus has no GPU metric for it"
                 else:
                     reason = f"Prometheus has no {self._metric(lacking[0])}"
             elif since > self.history.starts.get(rule.labels.get(names.TARGET, ""), self.history.window.start) + 600:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tokenpager.errors import UserError
-from tokenpager.live.history.backtest.runs import Key, Run
+from tokenpager.live.history.runs import Key, Run
 from tokenpager.promql import quote
 
 _LABEL = r'(\w+)=("(?:[^"\\]|\\.)*")'

@@ -14,8 +14,8 @@ from typing import Any
 from tokenpager.errors import UserError
 from tokenpager.live.history.backtest import promtool
 from tokenpager.live.history.backtest.graph import ALERTS, Rule, rewritten, selectors
-from tokenpager.live.history.backtest.runs import Key, Run, Stretch, extend, outside, within
 from tokenpager.live.history.backtest.stages import HANDED_ON, Stage
+from tokenpager.live.history.runs import Key, Run, Stretch, extend, outside, within
 from tokenpager.promql import Call, Expr, Selector, one_of, select
 
 # Of every series that one selector needs, from one time to another.

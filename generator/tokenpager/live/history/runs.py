@@ -33,3 +33,19 @@ def outside(first: int, last: int, stretches: Sequence[Stretch], step: int) -> I
         first = max(first, end + step)
     if first <= last:
         yield first, last
+
+
+def joined(stretches: Iterable[Stretch], within: int) -> list[Stretch]:
+    """In order, with those that are at most `within` apart as one."""
+    found: list[Stretch] = []
+    for first, last in sorted(stretches):
+        if found and first - found[-1][1] <= within:
+            found[-1] = (found[-1][0], max(last, found[-1][1]))
+        else:
+            found.append((first, last))
+    return found
+
+
+def shared(these: Sequence[Stretch], those: Sequence[Stretch]) -> list[Stretch]:
+    """Where both lists cover the time."""
+    return [(max(a, c), min(b, d)) for a, b in these for c, d in those if a <= d and c <= b]

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 
 from tokenpager.clients.prometheus import Denied, Series
-from tokenpager.live.history.backtest.runs import Stretch, outside, runs_of
+from tokenpager.live.history.runs import Stretch, outside, runs_of
 from tokenpager.live.history.store import History, fetch_range, signs_of_life
 from tokenpager.model import Target
 from tokenpager.promql import Call, Expr, Selector, any_of, call, select
