@@ -7,7 +7,8 @@ from tests.diagnose.recordings import FAULTS, Recording
 from tests.support.browser import chromium, opened
 from tests.support.prometheus import running_prometheus
 from tests.support.tools import ROOT
-from tokenpager.live.history.diagnose import Periods, diagnose
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.periods import Periods
 from tokenpager.live.history.diagnose.report import as_html
 
 

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from tokenpager.live.history.diagnose import Periods
+from tokenpager.live.history.diagnose.periods import Periods
 from tokenpager.live.history.period import Window
 
 END = 1_760_000_400

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tests.support.prometheus import STALE, scraped_series, with_staleness
 from tokenpager.catalogue import load_catalogue
-from tokenpager.live.history.diagnose import Periods
+from tokenpager.live.history.diagnose.periods import Periods
 from tokenpager.live.history.fleets import SIGNALS
 from tokenpager.live.history.period import Window
 
@@ -21,6 +21,8 @@ BUSY = FOLDER / "busy.json.gz"
 HELD_OUT = FOLDER / "held-out.json.gz"
 # The first five minutes of another run, on a machine so busy that the server fell behind from the start.
 STARVED = FOLDER / "starved.json.gz"
+# Two freezes and an overload under `tokenpager up` with the probe, scraped every 15 s. Clients give up after 30 s.
+DRILL = FOLDER / "drill.json.gz"
 FORMAT = 1
 # The cause that each phase was made to have.
 INDUCED = {

@@ -19,8 +19,9 @@ from tests.support.tools import ROOT, TOOLS, free_port, tool
 from tokenpager.catalogue import load_catalogue
 from tokenpager.cli import main
 from tokenpager.errors import UserError
-from tokenpager.live.history.diagnose import choose, diagnose
-from tokenpager.live.history.diagnose.verdict import general_advice
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.causes import general_advice
+from tokenpager.live.history.diagnose.periods import choose
 from tokenpager.live.history.period import Window, parse_time
 
 MODEL = 's3://bucket/a.b+c "$x" \x1b[31m'
@@ -182,7 +183,7 @@ def test_periods():
 
 def advised_flags(engine):
     return set(
-        re.findall(r"--[\w-]+", " ".join(a.get("engines", {}).get(engine, "") for a in general_advice().values()))
+        re.findall(r"--[\w-]+", " ".join(load_catalogue().engines[engine].advice.values()))
     )
 
 
@@ -198,4 +199,4 @@ def test_every_code_is_an_anchor_and_engines_advise_on_no_other():
     anchors = set(re.findall(r'<a id="(\S+)">', (ROOT / "docs/diagnose.md").read_text()))
     problems = {"no-data", "incomplete-data", "not-enough-data", "target-ignored"}
     assert anchors == set(general_advice()) | problems
-    assert {name for a in general_advice().values() for name in a.get("engines", ())} <= set(load_catalogue().engines)
+    assert {code for engine in load_catalogue().engines.values() for code in engine.advice} <= anchors

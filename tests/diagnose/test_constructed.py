@@ -6,7 +6,8 @@ from statistics import fmean
 import pytest
 
 from tests.diagnose.constructed import END, LATE, PERIODS, START, Load, during, exported, frozen, probes, series, serve
-from tokenpager.live.history.diagnose import choose, diagnose
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.periods import choose
 
 
 def codes(found):
@@ -235,7 +236,7 @@ def test_a_gap_in_scraping_is_reported_and_is_no_outage(judged, job):
     ]
     found = judged(exports)
     assert found.verdict == "healthy"
-    assert "There is data for only 83% of the period." in found.notes
+    assert "There is data for only 83% of the period, and nothing is known about the rest." in found.notes
 
 
 def test_requests_that_fail_quickly_are_not_healthy(judged, job):

@@ -7,7 +7,8 @@ import pytest
 from tests.diagnose.recordings import BUSY, FAULTS, HELD_OUT, LIGHT, STARVED, Recording
 from tests.stores.victoria import victoria_metrics
 from tests.support.prometheus import running_prometheus
-from tokenpager.live.history.diagnose import Periods, choose, diagnose
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.periods import Periods, choose
 from tokenpager.live.history.period import Window
 
 RECORDING = Recording(FAULTS)
@@ -72,7 +73,7 @@ def test_a_server_too_young_for_a_baseline_is_compared_with_itself(prometheus):
     end = RECORDING.phases["longer-prompts"].end
     found = judge(prometheus, Periods(Window(end - 600, end), Window(end - 1800, end - 600)))
     assert found.causes[0].code == "longer-prompts"
-    assert "stands in" in found.notes[0]
+    assert "stands in" in " ".join(found.notes)
 
 
 def test_prometheus_2_gives_the_same_diagnosis(prometheus):

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import click
 
-from tokenpager.cli.history import connect, parsed, prometheus_option
+from tokenpager.cli.history import connect, parsed, progress_bar, prometheus_option
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, printable, report
-from tokenpager.live.history.diagnose import BASELINE, PERIOD, choose, diagnose
+from tokenpager.live.history.diagnose import diagnose
+from tokenpager.live.history.diagnose.periods import BASELINE, PERIOD, choose
 from tokenpager.live.history.diagnose.report import as_data, as_html, as_text, findings_of
 from tokenpager.live.history.period import parse_time
 from tokenpager.live.html import check_replaceable, save
@@ -33,7 +34,9 @@ _TIME, _LENGTH = parsed("TIME", parse_time), parsed("DURATION", _length)
 @prometheus_option
 @click.option("--target", help="Only this target of the spec; without a spec, this job.")
 @click.option("--model", help="Only this model.")
-@click.option("--at", **_TIME, help="When an alert started, in RFC 3339 or Unix seconds: the period's middle.")
+@click.option(
+    "--at", **_TIME, help="When an alert started, in RFC 3339 or Unix seconds: the incident then is explained."
+)
 @click.option("--end", **_TIME, help="The period's end. Default: now.")
 @click.option("--period", "length", **_LENGTH, default=duration(PERIOD), show_default=True, help="Its length.")
 @click.option(
@@ -68,8 +71,8 @@ def command(
         check_replaceable(html)
     spec_path = spec_path or spec_here()
     plan = load_plan(spec_path) if spec_path else None
-    with connect(url, plan) as prometheus:
-        found = diagnose(prometheus, periods, plan, target, model)
+    with connect(url, plan) as prometheus, progress_bar() as progress:
+        found = diagnose(prometheus, periods, plan, target, model, progress)
     if html:
         save(as_html(found), html)
         click.echo(f"Wrote {html}", err=True)

@@ -44,6 +44,13 @@ sources:
   progress: [{metric: "llamacpp:n_decode_total"}]
   decode_steps: [{metric: "llamacpp:n_decode_total"}]
 
+# What `diagnose` and `capacity` suggest for each cause. The flags were checked against build 9222.
+advice:
+  longer-prompts: Raise --ubatch-size for faster prefill, and keep --cache-prompt on.
+  longer-outputs: --n-predict sets a limit on the server.
+  token-budget: Raise --batch-size.
+  sequence-limit: Raise --parallel, and --ctx-size with it.
+
 lacks:
   handover: llama.cpp does not split prefill from decode
   queue_time: &histograms llama.cpp exports no histograms

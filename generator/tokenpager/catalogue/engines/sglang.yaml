@@ -144,6 +144,17 @@ sources:
     - {<<: *scheduler, metric: "sglang:num_bootstrap_failed_reqs_total", since: 0.4.8, needs: a first failed transfer,
        source_only: true}
 
+# What `diagnose` and `capacity` suggest for each cause. The flags were checked against 1.0.1.
+advice:
+  more-traffic: --max-queued-requests sheds the excess.
+  longer-prompts: A lower --chunked-prefill-size shortens each prefill step, and --context-length refuses the longest.
+  longer-outputs: --speculative-algorithm speeds decoding.
+  kv-cache: Raise --mem-fraction-static, set `--kv-cache-dtype fp8_e4m3`, or raise --schedule-conservativeness.
+  prefix-cache: Remove any --disable-radix-cache, and set `--schedule-policy lpm`.
+  token-budget: Raise --chunked-prefill-size and --max-prefill-tokens.
+  outside-engine: --tokenizer-worker-num adds tokenizer workers.
+  sequence-limit: Raise --max-running-requests.
+
 lacks:
   decode_steps: SGLang has the inter_token_latency histogram instead
   iteration_tokens: SGLang does not export tokens per step

@@ -48,6 +48,13 @@ sources:
   aborts:
     - {metric: tgi_request_failure, counted: {err: dropped}, needs: a first failed request, source_only: true}
 
+# What `diagnose` and `capacity` suggest for each cause. The flags were checked against the launcher's reference.
+advice:
+  more-traffic: --max-concurrent-requests sheds the excess.
+  longer-prompts: --max-input-tokens refuses the longest.
+  longer-outputs: --max-total-tokens limits them on the server, and --speculate speeds decoding.
+  token-budget: Raise --max-batch-prefill-tokens.
+
 lacks:
   handover: TGI does not split prefill from decode
   queue_time_average: TGI has the queue_time histogram instead

@@ -69,6 +69,14 @@ sources:
   spec_draft_tokens: [{metric: trtllm_spec_decode_num_draft_tokens_total, needs: speculative decoding}]
   spec_accept_length: [{metric: trtllm_spec_decode_acceptance_length, repeats: [pid], needs: speculative decoding}]
 
+# What `diagnose` and `capacity` suggest for each cause. The flags were checked against trtllm-serve.
+advice:
+  longer-prompts: --enable_chunked_prefill keeps them from holding up other requests.
+  longer-outputs: --max_seq_len limits them on the server.
+  kv-cache: Raise --kv_cache_free_gpu_memory_fraction, or lower --max_batch_size.
+  token-budget: Raise --max_num_tokens.
+  sequence-limit: Raise --max_batch_size.
+
 lacks:
   handover: TensorRT-LLM exports no queue for KV transfers
   decode_steps: TensorRT-LLM does not count its steps

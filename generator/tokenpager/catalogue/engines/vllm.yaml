@@ -144,6 +144,22 @@ sources:
   awake: [{metric: "vllm:engine_sleep_state", matchers: {sleep_state: awake}, since: 0.11.2}]
   start_time: [{metric: process_start_time_seconds, has_model: false, needs: a single API server process}]
 
+# What `diagnose` and `capacity` suggest for each cause. The flags were checked against 0.32.0.
+advice:
+  more-traffic: --max-num-queued-reqs, in recent releases, sheds the excess.
+  longer-prompts: >-
+    --long-prefill-token-threshold lets short prompts pass long ones, and --max-model-len refuses the longest.
+  longer-outputs: >-
+    `--override-generation-config '{"max_new_tokens": N}'` limits them on the server, and --speculative-config speeds
+    decoding.
+  kv-cache: >-
+    Raise --gpu-memory-utilization, set `--kv-cache-dtype fp8`, or lower --max-num-seqs. Remove any
+    --num-gpu-blocks-override.
+  prefix-cache: Keep --enable-prefix-caching on. If prefixes are evicted, raise --gpu-memory-utilization.
+  token-budget: Raise --max-num-batched-tokens.
+  outside-engine: --api-server-count adds API servers.
+  sequence-limit: Raise --max-num-seqs.
+
 lacks:
   handover: vLLM counts requests that wait for a KV transfer as waiting
   decode_steps: vLLM has the inter_token_latency histogram instead

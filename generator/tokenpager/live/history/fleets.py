@@ -108,6 +108,9 @@ class Fleet:
         """How much must have finished for a mean to say anything."""
         return 10 if self.counts_requests else 200
 
+    def can_compare(self, samples: Samples) -> bool:
+        return samples.finished >= self.enough and bool(samples.latency)
+
 
 def missed(slo: Slo, replica: Samples) -> tuple[float, float]:
     """How many observations missed the SLO, and of how many. A histogram without its edge says nothing either way."""

@@ -1,4 +1,4 @@
-"""Signs that the engine could do less than it was asked: a full cache, a full step, a throttled GPU."""
+"""Signs that the engine could do less than it was asked: a full cache, step or batch, or a throttled GPU."""
 
 import math
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from tokenpager.live.history import words
 from tokenpager.live.history.fleets import Fleet
 from tokenpager.live.history.samples import (
     Samples,
+    Signals,
     growth,
 )
 
@@ -80,6 +81,27 @@ def token_budget(fleet: Fleet, before: Samples, now: Samples) -> Pressure | None
     return Pressure("token-budget", 0.5 + math.log(max(1, unexplained)), evidence)
 
 
+def sequence_limit(fleet: Fleet, now: Samples) -> Pressure | None:
+    """Requests wait beside a batch that is as large as it ever gets, and the KV cache is not what keeps it so."""
+    queued, with_room = _queued_with_room(fleet, now)
+    each = [Samples(signals, now.steps) for signals in _replicas_of(fleet, now)]
+    running, usage = max(n for own in each for n in own.each("running")), now.values("kv_cache_usage")
+    if queued < 0.3 or with_room >= 0.6 or not running or median(usage or [0]) >= _FULL:
+        return None
+    waiting = max(now.each("waiting"))
+    held = f"a replica never ran more than {running:,.0f} requests at once, while up to {waiting:,.0f} waited"
+    if not usage:
+        evidence = f"The likely limit is the number of sequences: {held}. KV-cache use is not reported."
+    else:
+        cache = f"the KV cache was at most {words.share(max(usage))} full"
+        evidence = f"The limit is the number of sequences: {held} and {cache}."
+    return Pressure("sequence-limit", 0, evidence)
+
+
+def _replicas_of(fleet: Fleet, now: Samples) -> list[Signals]:
+    return list(fleet.replicas.values()) if now.signals is fleet.signals else [now.signals]
+
+
 def _typical_prefill(samples: Samples) -> float:
     """A budget lengthens every prefill. A hang lengthens only those that it catches, which moves the mean as far."""
     times = [time for step in samples.steps if (time := samples.during([step]).parts.get("prefill"))]
@@ -89,7 +111,7 @@ def _typical_prefill(samples: Samples) -> float:
 def _queued_with_room(fleet: Fleet, now: Samples) -> tuple[float, float]:
     """The share of time with a queue, and the share of that with far fewer running than the replica's peak."""
     steps = queued = with_room = 0
-    for signals in fleet.replicas.values() if now.signals is fleet.signals else [now.signals]:
+    for signals in _replicas_of(fleet, now):
         most = max((count or 0 for count in signals.get("running", ())), default=0)
         replica = Samples(signals, now.steps)
         steps += len(replica.values("waiting"))

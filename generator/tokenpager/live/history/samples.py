@@ -23,6 +23,7 @@ ARRIVED = "arrived"
 WAITED = "waited"  # request-seconds in the queue, by the gauge, so unfinished requests count too
 PROBE_STALLED = "probe_stalled"
 
+ALIKE = 1.3  # how far the sizes of like requests may differ, as a factor
 MISSED_SCRAPES = 2  # in a row, before a gauge counts as absent
 
 
@@ -57,6 +58,9 @@ class Steps:
     def between(self, start: float, end: float) -> range:
         """The steps that end after `start`, up to `end`."""
         return range(bisect_right(self.times, start), bisect_right(self.times, end))
+
+    def within(self, window: Window) -> range:
+        return self.between(window.start, window.end)
 
     @cached_property
     def to_fetch(self) -> list[Window]:
@@ -164,6 +168,11 @@ class Samples:
     @property
     def output_length(self) -> float | None:
         return _first(self.mean("request_generation_tokens"), self.ratio("generation_tokens", FINISHED))
+
+    def is_like(self, other: "Samples") -> bool:
+        """Whether their requests are of about the same size."""
+        sizes = ((self.prompt_length, other.prompt_length), (self.output_length, other.output_length))
+        return all(1 / ALIKE <= growth(*pair) <= ALIKE for pair in sizes)
 
     @property
     def hit_rate(self) -> float | None:

@@ -17,6 +17,8 @@ def seconds(value: float) -> str:
 
 
 def share(value: float) -> str:
+    if 0.995 <= value < 1:
+        return "over 99%"
     return f"{value:.0%}" if value >= 0.095 or value <= 0 else f"{float(f'{value * 100:.2g}'):g}%"
 
 

@@ -9,6 +9,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+
+import yaml
 
 from tokenpager.live.history import limits, words
 from tokenpager.live.history.diagnose.outages import Outage
@@ -19,7 +23,6 @@ from tokenpager.live.history.samples import (
     FINISHED,
     REPLICAS,
     SECONDS,
-    WAITED,
     Samples,
     growth,
 )
@@ -27,6 +30,9 @@ from tokenpager.live.history.samples import (
 _CHANGED = 1.15  # the least factor that counts as a change in the work
 _OUTAGE_WEIGHT = 3.0
 _BUSIEST = 0.85  # the largest share of the engine's time that prefill is taken to fill
+_LEAST_SHARE = 0.08
+_ALWAYS_LISTED = ("stalled", "not-reporting", "errors", "restart", "kv-cache", "gpu-throttling")
+_LOAD = ("more-traffic", "at-capacity", "longer-outputs", "longer-prompts", "prefix-cache", "fewer-replicas")
 _WARM_UP = 300  # seconds after a restart in which caches may be cold
 
 
@@ -37,6 +43,15 @@ class Blame:
     evidence: str
 
 
+@dataclass(frozen=True)
+class Cause:
+    code: str
+    title: str
+    share: float  # of the time lost; an estimate, which orders the causes
+    evidence: str
+    fix: str
+
+
 def explain(fleet: Fleet, before: Samples, slowdown: Slowdown, outages: Sequence[Outage]) -> list[Blame]:
     """`before` is the fleet's baseline, or one replica's."""
     now = before.during(slowdown.steps)
@@ -44,7 +59,7 @@ def explain(fleet: Fleet, before: Samples, slowdown: Slowdown, outages: Sequence
     rises = {part: max(0, now.parts.get(part, 0) - before.parts.get(part, 0)) for part in counted}
     if slowdown.seen_in == "backlog":
         rises["queue"] = max(rises["queue"], slowdown.excess / max(now.finished, 1))
-    nearby = [outage for outage in outages if outage.code != "errors" and _touches(outage.steps, slowdown.steps)]
+    nearby = [outage for outage in outages if outage.code != "errors" and outage.precedes(slowdown.steps)]
 
     work = list(_extra_work(fleet, before, now, rises))
     pressures = [pressure for pressure, _ in work]
@@ -53,7 +68,7 @@ def explain(fleet: Fleet, before: Samples, slowdown: Slowdown, outages: Sequence
     pressures += [limit] if limit else []
     pressures += _slower_engine(fleet, before, now, sum(pressure.weight for pressure in pressures))
     if not limit:
-        pressures += [Pressure(outage.code, _OUTAGE_WEIGHT * outage.reach, "") for outage in nearby]
+        pressures += [Pressure(outage.code, _OUTAGE_WEIGHT * outage.reach, outage.evidence) for outage in nearby]
     pressures = pressures or [_unexplained(rises)]
 
     total, weights = sum(rises.values()) or 1, sum(pressure.weight for pressure in pressures)
@@ -63,11 +78,6 @@ def explain(fleet: Fleet, before: Samples, slowdown: Slowdown, outages: Sequence
         Blame(p.code, slowdown.excess * (direct[p.code] + shared * p.weight / weights) / total, p.evidence)
         for p in pressures
     ]
-
-
-def _touches(outage: range, steps: Sequence[int]) -> bool:
-    """The slowdown began during the outage or just after it."""
-    return outage.start - 2 <= steps[0] <= outage.stop + 4
 
 
 def _extra_work(
@@ -206,10 +216,29 @@ def _unexplained(rises: Mapping[str, float]) -> Pressure:
     return Pressure("unexplained", 1, f"Most of the rise is in {part} time, but nothing else that is measured changed.")
 
 
-def standing_limits(fleet: Fleet, now: Samples) -> list[Blame]:
-    """Why there is a queue that the baseline had as well."""
-    nothing = now.during(())
-    limit = limits.kv_cache(nothing, now) or limits.token_budget(fleet, nothing, now)
-    waiting = f"{words.figure(now.level('waiting') or 0)} requests waited on average"
-    evidence = f"{waiting}, beside {words.figure(now.level('running') or 0)} running."
-    return [Blame(limit.code if limit else "at-capacity", now.total(WAITED), limit.evidence if limit else evidence)]
+@cache
+def general_advice() -> Mapping[str, Mapping[str, str]]:
+    """Each cause's `title`, and the `fix` that helps on any engine."""
+    return dict(yaml.safe_load(files(__package__).joinpath("causes.yaml").read_text(encoding="utf-8")))
+
+
+def ranked(blames: Sequence[Blame], fleet: Fleet, slow: Samples | None = None) -> tuple[Cause, ...]:
+    """If requests queued in `slow`, the first cause that adds load also says which limit held them back."""
+    total, causes = sum(blame.seconds for blame in blames) or 1, []
+    for code in dict.fromkeys(blame.code for blame in blames):
+        own, advice = [blame for blame in blames if blame.code == code], general_advice()[code]
+        evidence = " ".join(list(dict.fromkeys(blame.evidence for blame in own if blame.evidence))[:4])
+        fix = f"{advice['fix']} {fleet.engine.advice.get(code, '')}".strip()
+        causes.append(Cause(code, advice["title"], sum(blame.seconds for blame in own) / total, evidence, fix))
+    causes.sort(key=lambda cause: -cause.share)
+    kept = [c for rank, c in enumerate(causes) if not rank or c.share >= _LEAST_SHARE or c.code in _ALWAYS_LISTED]
+    load = next((cause for cause in kept if cause.code in _LOAD), None)
+    if load and slow and not any(cause.code in ("kv-cache", "token-budget") for cause in causes):
+        limit, flags = limits.sequence_limit(fleet, slow), fleet.engine.advice.get("sequence-limit", "")
+        if limit:
+            told = replace(load, evidence=f"{load.evidence} {limit.evidence}", fix=f"{load.fix} {flags}".strip())
+            kept[kept.index(load)] = told
+        elif flags and not slow.values("waiting"):
+            unsure = f"{load.fix} The queue is not reported; if the sequence limit holds it back: {flags}"
+            kept[kept.index(load)] = replace(load, fix=unsure)
+    return tuple(kept)

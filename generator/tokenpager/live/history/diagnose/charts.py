@@ -18,11 +18,17 @@ _Figure = Callable[[Samples], float | None]
 def charts(diagnosis: Diagnosis) -> list[Chart]:
     """The time split first, then the evidence in the order of its causes."""
     fleet, steps = diagnosis.fleet, diagnosis.fleet.steps
-    size = math.ceil(max(len(steps.times) / _MOST_POINTS, _SHORTEST_POINT / steps.step))
-    points = [block for part in (steps.baseline, steps.period) for block in Samples(fleet.signals, part).blocks(size)]
+    # A baseline from long before would squeeze the period into a corner.
+    earliest = steps.times[-1] - 3 * len(steps.times) * steps.step
+    shown = [step for step, there in enumerate(fleet.signals[REPLICAS]) if there and steps.times[step] > earliest]
+    first = shown[0] if shown else steps.period.start
+    size = math.ceil(max((len(steps.times) - first) / _MOST_POINTS, _SHORTEST_POINT / steps.step))
+    halves = (steps.baseline[first:], range(max(first, steps.period.start), steps.period.stop))
+    points = [block for half in halves for block in Samples(fleet.signals, half).blocks(size)]
     spans = [Span(w.start, w.end, "Baseline", "grey") for w in map(steps.window, runs(diagnosis.before.steps))]
-    spans += [Span(trouble.start, trouble.end, "Trouble") for trouble in filter(None, [diagnosis.trouble])]
+    spans += [Span(each.window.start, each.window.end, each.causes[0].title) for each in diagnosis.incidents]
     spans += [Span(restart.at, restart.at, f"{restart.replica} started", "purple") for restart in fleet.restarts]
+    x_range = (steps.times[first] - steps.step, steps.times[-1])
     ranks, found = [cause.code for cause in diagnosis.causes], list[tuple[int, Chart]]()
 
     def line(name: str, figure: _Figure, own: Signals | None = None) -> Line:
@@ -34,7 +40,9 @@ def charts(diagnosis: Diagnosis) -> list[Chart]:
         if any(value is not None for each in drawn for _, value in each.points):
             top = 1 if unit == "percentunit" else None
             rank = min((ranks.index(code) for code in shows.split() if code in ranks), default=len(ranks))
-            found.append((rank, Chart(title, drawn, unit, spans=spans, top=top, step=size * steps.step)))
+            found.append(
+                (rank, Chart(title, drawn, unit, spans=spans, top=top, step=size * steps.step, x_range=x_range))
+            )
 
     def worst(named: Mapping[str, Signals], badness: Callable[[Samples], float], figure: _Figure) -> list[Line]:
         order = sorted(named, key=lambda name: -badness(Samples(named[name], diagnosis.now.steps)))

@@ -1,10 +1,11 @@
 """Trouble that the requests which finished cannot show: hangs, absence and errors."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tokenpager.live.history import words
-from tokenpager.live.history.diagnose.slowdowns import Ratio, find_rise
+from tokenpager.live.history.diagnose.slowdowns import Ratio, find_each, find_rise, overlapping, steps_to_recover
 from tokenpager.live.history.fleets import Fleet
 from tokenpager.live.history.samples import (
     FINISHED,
@@ -27,24 +28,40 @@ class Outage:
     steps: range
     reach: float  # the share of traffic that it hit
     evidence: str
+    ongoing: bool
     replicas: tuple[str, ...] = ()
+
+    def precedes(self, slow: Sequence[int]) -> bool:
+        """Whether those steps began during it or just after it."""
+        return self.steps.start - 2 <= slow[0] <= self.steps.stop + 4
 
 
 def find_outages(fleet: Fleet, before: Samples) -> list[Outage]:
     absences = () if fleet.scales_to_zero else _absences(fleet, before)
-    return [*_stall(fleet, before), *absences, *_errors(fleet, before)]
+    return [*_hangs(fleet, before), *absences, *_errors(fleet, before)]
 
 
-def _stall(fleet: Fleet, before: Samples) -> Iterator[Outage]:
-    stalls = sorted(find_stalls(fleet, before), key=lambda stall: -len(stall.steps))
-    if not stalls:
-        return
-    longest, names = stalls[0], tuple(dict.fromkeys(stall.replica for stall in stalls))
-    ongoing = "" if any(fleet.replicas[longest.replica][REPLICAS][longest.steps.stop :]) else ", the end of its data"
-    others = f" It also happened on {words.some(names[1:])}." if names[1:] else ""
-    when = words.span(fleet.steps.window(longest.steps))
-    evidence = f"{longest.replica} made no progress {when}{ongoing}, {longest.sign}.{others}"
-    yield Outage("stalled", longest.steps, min(1, len(names) / (before.level(REPLICAS) or 1)), evidence, names)
+def _hangs(fleet: Fleet, before: Samples) -> Iterator[Outage]:
+    """Replicas that hang at about the same moment make one outage."""
+    period, groups = fleet.steps.period, list[list[Stall]]()
+    for stall in sorted(_find_stalls(fleet, before), key=lambda stall: stall.steps.start):
+        if stall.steps.stop <= period.start:
+            continue
+        stall = replace(stall, steps=range(max(stall.steps.start, period.start), stall.steps.stop))
+        is_again = groups and any(other.replica == stall.replica for other in groups[-1])
+        if not groups or is_again or stall.steps.start > groups[-1][0].steps.start + MISSED_SCRAPES + 1:
+            groups.append([])
+        groups[-1].append(stall)
+    for group in groups:
+        last, *rest = sorted(group, key=lambda stall: -stall.steps.stop)
+        after = Samples(fleet.replicas[last.replica], range(last.steps.stop, period.stop))
+        ongoing = len(after.steps) <= MISSED_SCRAPES and not after.total("progress") and not after.finished
+        when = words.span(fleet.steps.window(last.steps)) + ("" if after.total(REPLICAS) else ", the end of its data")
+        others = f" It also happened on {words.some([stall.replica for stall in rest])}." if rest else ""
+        evidence = f"{last.replica} made no progress {when}, {last.sign}.{others}"
+        steps = range(group[0].steps.start, last.steps.stop)
+        reach = min(1, len(group) / (before.during(steps).level(REPLICAS) or 1))
+        yield Outage("stalled", steps, reach, evidence, ongoing, tuple(stall.replica for stall in group))
 
 
 def _absences(fleet: Fleet, before: Samples) -> Iterator[Outage]:
@@ -58,24 +75,31 @@ def _absences(fleet: Fleet, before: Samples) -> Iterator[Outage]:
         if length >= SHORTEST and len(run) > MISSED_SCRAPES and not kept_working:
             evidence = f"No replica reported {words.span(steps.window(run))} ({words.seconds(length)})."
             came_back = any(r.at in steps.times[run.stop - 1 : run.stop + 2] for r in fleet.restarts)
-            yield Outage("restart" if came_back else "not-reporting", run, 1, evidence)
+            yield Outage("restart" if came_back else "not-reporting", run, 1, evidence, run.stop == len(present))
 
 
 def _errors(fleet: Fleet, before: Samples) -> Iterator[Outage]:
     period = before.during(fleet.steps.period)
     usual = before.ratio("errors", "responses") or 0
     ratio = Ratio("errors", "responses", _FAILING, max(usual, _FAILING) ** 0.5, 10)
-    found = find_rise(before, period, ratio, sure=4)
+    calm = steps_to_recover(fleet, before)
+
+    def is_calm(part: Samples, burst: Samples) -> bool:
+        return not part.total("errors") and burst.total("errors") * calm / len(burst.steps) > 5
+
+    bursts = find_each(period, lambda part: find_rise(before, part, ratio, sure=4), is_calm, calm)
     # Failing all along is no healthier than starting to.
-    found = found or (period if (period.ratio("errors", "responses") or 0) > 0.05 else None)
-    if found and (errors := found.total("errors")) >= 5:
-        steps = range(found.steps[0], found.steps[-1] + 1)
-        share = min(1, found.ratio("errors", "responses") or 1)
-        evidence = (
-            f"{words.figure(errors)} requests failed {words.span(fleet.steps.window(steps))}: "
-            f"{words.share(share)} of all, against {words.share(usual)} in the baseline."
-        )
-        yield Outage("errors", steps, share, evidence)
+    for group in overlapping(bursts or [period] * ((period.ratio("errors", "responses") or 0) > 0.05), calm - 1):
+        failing = [step for burst in group for step in burst.steps if period.during([step]).total("errors")]
+        steps = range(min(failing), max(failing) + 1)
+        if (errors := period.during(steps).total("errors")) >= 5:
+            share = min(1, period.during(steps).ratio("errors", "responses") or 1)
+            evidence = (
+                f"{words.figure(errors)} requests failed {words.span(fleet.steps.window(steps))}: "
+                f"{words.share(share)} of all, against {words.share(usual)} in the baseline."
+            )
+            patience = max(MISSED_SCRAPES + 1, 3 * len(steps) / errors)
+            yield Outage("errors", steps, share, evidence, fleet.steps.period.stop - steps.stop <= patience)
 
 
 _Sign = tuple[range, str]  # when it was hung, and what tells that from idleness
@@ -88,7 +112,18 @@ class Stall:
     sign: str
 
 
-def find_stalls(fleet: Fleet, before: Samples) -> Iterator[Stall]:
+def hung_steps(fleet: Fleet, replica: str | None = None) -> set[int]:
+    """Those in which one replica, or most, may have hung, and the next few, in which its requests finish late."""
+    hung = Counter(
+        step
+        for stall in _find_stalls(fleet, Samples(fleet.signals, ()))
+        if replica in (None, stall.replica)
+        for step in range(stall.steps.start - 1, min(stall.steps.stop + MISSED_SCRAPES, len(fleet.steps.times)))
+    )
+    return {step for step, count in hung.items() if replica or count >= (fleet.signals[REPLICAS][step] or 0) / 2}
+
+
+def _find_stalls(fleet: Fleet, before: Samples) -> Iterator[Stall]:
     steps, sources = fleet.steps, fleet.engine.sources
     # A long prefill makes no tokens either.
     least = max(SHORTEST, 2 * steps.step, 3 * (before.parts.get("prefill") or 0)) / steps.step
@@ -97,14 +132,14 @@ def find_stalls(fleet: Fleet, before: Samples) -> Iterator[Stall]:
     for name, signals in fleet.replicas.items():
         every = Samples(signals, range(len(steps.times)))
         for run in runs(_still_steps(every)):
-            if run.stop <= steps.period.start or len(run) < least:
+            if len(run) < least:
                 continue
             still, after = every.during(run), every.during(every.steps[run.stop : run.stop + MISSED_SCRAPES + 1])
             sign = _held(still, least) if trusts_gauges else None
             if sign and _was_stale(fleet, name, every.during(sign[0]), after):
                 sign = None
             if sign := sign or _timed_out(still) or _sat_through(run, after, steps.step):
-                yield Stall(name, range(max(sign[0].start, steps.period.start), run.stop), sign[1])
+                yield Stall(name, *sign)
 
 
 def _still_steps(every: Samples) -> Iterator[int]:

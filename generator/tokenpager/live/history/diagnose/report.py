@@ -8,6 +8,7 @@ from typing import Any
 from tokenpager.live.history import words
 from tokenpager.live.history.diagnose import Report
 from tokenpager.live.history.diagnose.charts import charts
+from tokenpager.live.history.diagnose.incidents import Incident
 from tokenpager.live.history.diagnose.verdict import Diagnosis, part_title
 from tokenpager.live.history.period import Window, rfc3339
 from tokenpager.live.html import render
@@ -45,6 +46,10 @@ def _findings(diagnosis: Diagnosis) -> Iterator[Finding]:
     subject = diagnosis.fleet.title
     for rank, cause in enumerate(diagnosis.causes):
         yield Finding(cause.code, "warning" if rank else "error", subject, cause.evidence, cause.fix)
+    for other in diagnosis.incidents[1:]:
+        yield Finding(
+            other.causes[0].code, "warning", subject, f"{status(other)}. {other.summary}", other.causes[0].fix
+        )
     if diagnosis.verdict == "not enough data":
         yield Finding("not-enough-data", "info", subject, diagnosis.summary, "Give a longer --period or --baseline.")
 
@@ -55,12 +60,18 @@ def as_text(report: Report) -> str:
         lines += ["", f"{problem.severity} [{problem.code}] {problem.subject}"]
         lines += [_wrapped(problem.evidence, 2), _wrapped(f"Fix: {problem.fix}", 2)]
     for diagnosis in report.diagnoses:
-        lines += ["", f"{diagnosis.fleet.title}: {diagnosis.verdict}", _wrapped(diagnosis.summary, 2)]
+        lines += ["", f"{diagnosis.fleet.title}: {diagnosis.verdict}"]
+        lines += [*(f"  {status(first)}." for first in diagnosis.incidents[:1]), _wrapped(diagnosis.summary, 2)]
         if rows := table(diagnosis):
             lines += ["", *(f"  {name:<20}" + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows)]
         for rank, cause in enumerate(diagnosis.causes, 1):
             lines += ["", f"  {rank}. {cause.title} [{cause.code}]{share_of(diagnosis, cause.share, ', ')}"]
             lines += [_wrapped(cause.evidence, 5), _wrapped(f"Fix: {cause.fix}", 5)]
+        lines += ["", "  Other incidents in the period (give one's time as --at for its causes):"] * len(
+            diagnosis.incidents[1:2]
+        )
+        for other in diagnosis.incidents[1:]:
+            lines += [f"  - {status(other)}.", _wrapped(other.summary, 4)]
         remarks = [f"Headroom: {diagnosis.headroom.text}"] if diagnosis.headroom else []
         remarks += [f"Note: {note}" for note in diagnosis.notes]
         lines += ["", *(_wrapped(remark, 2) for remark in remarks)] if remarks else []
@@ -68,11 +79,13 @@ def as_text(report: Report) -> str:
 
 
 def share_of(diagnosis: Diagnosis, share: float, lead: str = "") -> str:
-    """Rounded, as it is an estimate."""
-    if len(diagnosis.causes) < 2:
-        return ""
-    amount = "under 5%" if share < 0.05 else "over 95%" if share > 0.95 else f"about {round(share, 1):.0%}"
-    return f"{lead}{amount} of the time lost"
+    """Rounded down, so that the shares never add up to more than the whole."""
+    return f"{lead}about {int(share * 100)}% of the time lost" if diagnosis.causes[1:] and share >= 0.01 else ""
+
+
+def status(incident: Incident) -> str:
+    state = "still going at the end of the period" if incident.ongoing else "over"
+    return f"{incident.causes[0].title}, {incident.window}: {state}"
 
 
 def _wrapped(text: str, indent: int) -> str:
@@ -83,7 +96,9 @@ def _wrapped(text: str, indent: int) -> str:
 
 
 def as_html(report: Report) -> str:
-    return render(__package__, "diagnose.html", report=report, charts=charts, times=table, share_of=share_of)
+    return render(
+        __package__, "diagnose.html", report=report, charts=charts, times=table, share_of=share_of, status=status
+    )
 
 
 def as_data(report: Report) -> dict[str, Any]:
@@ -103,12 +118,18 @@ def as_data(report: Report) -> dict[str, Any]:
                 "unit": diagnosis.fleet.unit,
                 "seconds": {part: {"baseline": old, "now": new} for part, old, new in split(diagnosis)},
                 "causes": [asdict(cause) for cause in diagnosis.causes],
+                "incidents": [_incident(incident) for incident in diagnosis.incidents],
                 "headroom": diagnosis.headroom and asdict(diagnosis.headroom),
                 "notes": diagnosis.notes,
             }
             for diagnosis in report.diagnoses
         ],
     }
+
+
+def _incident(incident: Incident) -> dict[str, Any]:
+    told = {"verdict": incident.verdict, "ongoing": incident.ongoing, "summary": incident.summary}
+    return {**_window(incident.window), **told, "causes": [asdict(cause) for cause in incident.causes]}
 
 
 def _window(window: Window) -> dict[str, str]:

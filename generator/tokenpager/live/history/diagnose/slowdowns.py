@@ -1,10 +1,11 @@
 """Finding the part of a period that stood out from the baseline and from its noise, in a fleet or one replica."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from statistics import median
-from typing import Literal
+from typing import Literal, Protocol, TypeVar
 
 from tokenpager.live.history import words
 from tokenpager.live.history.fleets import Fleet
@@ -23,6 +24,7 @@ SURE = 5.0  # standard errors; high, because every part of the period is a candi
 _BEYOND_PRECEDENT = 3  # times the time lost in the baseline's own worst part
 _LEAST_SPREAD = 0.3  # of one request's time, as a share of the mean, however even the baseline was
 _LEAST_FIRST_TOKEN_RISE = 0.2  # seconds
+_RECOVERED = 90  # seconds of calm that end an incident
 _APART = 1.5  # how many times more it must have slowed than its peers
 
 
@@ -40,11 +42,78 @@ class Ratio:
 @dataclass(frozen=True)
 class Slowdown:
     seen_in: Literal["latency", "first token", "backlog"]
-    steps: Sequence[int]
-    excess: float  # seconds lost, over all requests
+    steps: Sequence[int]  # its worst part
+    excess: float  # seconds lost in that part, over all requests
+    extent: range
 
 
-def find_slowdown(before: Samples, period: Samples, enough: int, sure: float = SURE) -> Slowdown | None:
+class _HasSteps(Protocol):
+    @property
+    def steps(self) -> Sequence[int]: ...
+
+
+_Found = TypeVar("_Found", bound=_HasSteps)
+
+
+def overlapping(found: Iterable[_Found], gap: int = 0) -> list[list[_Found]]:
+    """In groups that overlap, or are at most `gap` steps apart."""
+    groups: list[list[_Found]] = []
+    for each in sorted(found, key=lambda each: each.steps[0]):
+        if not groups or each.steps[0] > max(other.steps[-1] for other in groups[-1]) + 1 + gap:
+            groups.append([])
+        groups[-1].append(each)
+    return groups
+
+
+def find_each(
+    period: Samples, find: Callable[[Samples], _Found | None], is_calm: Callable[[Samples, _Found], bool], calm: int
+) -> list[_Found]:
+    """`find` gives only the worst part, which may bridge `calm` steps between two incidents."""
+    if not period.steps or not (found := find(period)):
+        return []
+    start, stop, inner = period.steps[0], period.steps[-1] + 1, found.steps[1:-calm]
+
+    def around(left: int, right: int) -> list[_Found]:
+        sides = (period.during(range(start, left)), period.during(range(right, stop)))
+        return [each for side in sides for each in find_each(side, find, is_calm, calm)]
+
+    gap = next((step for step in inner if is_calm(period.during(range(step, step + calm)), found)), None)
+    if gap is not None and (apart := around(gap, gap + calm)):
+        return apart
+    return [found, *around(found.steps[0], found.steps[-1] + 1)]
+
+
+def steps_to_recover(fleet: Fleet, before: Samples) -> int:
+    return math.ceil(max(_RECOVERED, fleet.enough / (before.ratio(FINISHED, SECONDS) or math.inf)) / fleet.steps.step)
+
+
+def find_slowdowns(
+    fleet: Fleet, before: Samples, period: Samples, cuts: Iterable[int] = (), sure: float = SURE
+) -> list[Slowdown]:
+    """None of them spans a step of `cuts`."""
+    usual, calm, found = before.latency or 0, steps_to_recover(fleet, before), []
+    usual_wait, long_queue = before.ratio(WAITED, FINISHED) or 0, 2 * (before.level("waiting") or 0) + 2
+
+    def is_calm(part: Samples, slowdown: Slowdown) -> bool:
+        # Within a mild slowdown, some part looks calm by chance.
+        if slowdown.excess < 1.5 * usual * period.during(slowdown.steps).finished:
+            return False
+        if part.finished < fleet.enough / 2:
+            return not part.total("running") and not part.total(WAITED)
+        return (part.latency or 0) <= 1.5 * usual and part.total(WAITED) <= (usual_wait + usual / 2) * part.finished
+
+    for start, stop in pairwise(sorted({period.steps[0], *cuts, period.steps[-1] + 1})):
+        part = period.during(range(start, stop))
+        hits = find_each(part, lambda samples: _worst_slowdown(before, samples, fleet.enough, sure), is_calm, calm)
+        for group in overlapping(hits, calm - 1):
+            end = max(hit.extent.stop for hit in group)
+            while end < stop and period.during([end]).total("waiting") >= long_queue:
+                end += 1
+            found.append(replace(max(group, key=lambda hit: hit.excess), extent=range(group[0].extent.start, end)))
+    return found
+
+
+def _worst_slowdown(before: Samples, period: Samples, enough: int, sure: float) -> Slowdown | None:
     """By the requests that finished; failing that by the queue, which also holds those that never will."""
     if not (usual := before.latency):
         return None
@@ -78,7 +147,7 @@ def _slowdown(
     too_few = found.total(ratio.per) < ratio.least
     if (found.level("waiting") or 0) < 2 if seen_in == "backlog" else too_few:
         return None
-    return Slowdown(seen_in, found.steps, excess(before, found, ratio))
+    return Slowdown(seen_in, found.steps, excess(before, found, ratio), range(found.steps[0], found.steps[-1] + 1))
 
 
 def find_surge(before: Samples, period: Samples, per_request: float) -> tuple[Samples, float] | None:
@@ -154,7 +223,7 @@ def _spread(before: Samples, ratio: Ratio, usual: float, size: int) -> float:
 
 
 def without_incidents(baseline: Samples, enough: int) -> Samples:
-    """Trouble in the baseline, often the start of this very trouble, would make the period look ordinary."""
+    """Without the parts that were far slower than the rest."""
     count = int(min(24, baseline.finished // enough))
     if count < 4:
         return baseline
@@ -168,16 +237,20 @@ def without_incidents(baseline: Samples, enough: int) -> Samples:
     return baseline.during([step for block in calm for step in block.steps])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Outlier:
     name: str
     before: Samples
     slowdown: Slowdown
     evidence: str
 
+    @property
+    def steps(self) -> range:
+        return self.slowdown.extent
+
 
 def find_outliers(fleet: Fleet, before: Samples) -> list[Outlier]:
-    """Worst first. Empty if most replicas are slow, for then the cause is one that they share."""
+    """Worst first. None while most replicas are slow, for then the cause is one that they share."""
     if len(fleet.replicas) < 2:
         return []
     # The more replicas, the likelier that one looks bad by chance.
@@ -186,12 +259,11 @@ def find_outliers(fleet: Fleet, before: Samples) -> list[Outlier]:
     for name, signals in fleet.replicas.items():
         own = Samples(signals, before.steps)
         reference = own if own.finished >= 3 * fleet.enough else before
-        slowdown = find_slowdown(reference, Samples(signals, fleet.steps.period), fleet.enough, sure)
-        if slowdown and (evidence := _against_peers(fleet, name, reference, before, slowdown)):
-            found.append(Outlier(name, own, slowdown, evidence))
-    if len(found) > len(fleet.replicas) / 2:
-        return []
-    return sorted(found, key=lambda outlier: -outlier.slowdown.excess)
+        for slowdown in find_slowdowns(fleet, reference, Samples(signals, fleet.steps.period), sure=sure):
+            if evidence := _against_peers(fleet, name, reference, before, slowdown):
+                found.append(Outlier(name, own, slowdown, evidence))
+    few = [group for group in overlapping(found) if len({each.name for each in group}) <= len(fleet.replicas) / 2]
+    return sorted((outlier for group in few for outlier in group), key=lambda outlier: -outlier.slowdown.excess)
 
 
 def _against_peers(fleet: Fleet, name: str, usual: Samples, before: Samples, slowdown: Slowdown) -> str | None:
