@@ -39,11 +39,11 @@ INDUCED = {
 _KEPT_BUCKETS = r'vllm:(request_(generation|prompt)_tokens|iteration_tokens_total)_bucket|.*_bucket.*le="(2|10)\.0"'
 
 
-def save(path, scrapes, phases, commands, version):
-    """Keeps the series that diagnose reads."""
+def save(path, scrapes, phases, commands, version, buckets=_KEPT_BUCKETS, **more):
+    """Keeps the series that diagnose and capacity read."""
     sources = load_catalogue().engines["vllm"].sources
     metrics = "|".join(source.metric for signal in SIGNALS for source in sources.get(signal, ()))
-    kept = re.compile(f"({metrics})(_sum|_count)?[{{ ]|{_KEPT_BUCKETS}")
+    kept = re.compile(f"({metrics})(_sum|_count)?[{{ ]|{buckets}")
     cut = [(round(at, 3), text and "\n".join(filter(kept.match, text.splitlines()))) for at, text in scrapes]
     times = [at for at, _ in cut]
     series = []
@@ -51,7 +51,7 @@ def save(path, scrapes, phases, commands, version):
         values = {at: round(value, 4) for at, value in points if value is not STALE}
         series.append({"labels": labels, "values": [values.get(at) for at in times]})
     data = {"format": FORMAT, "vllm": version, "commands": commands, "phases": phases, "times": times, "series": series}
-    path.write_bytes(gzip.compress(json.dumps(data, separators=(",", ":")).encode(), mtime=0))
+    path.write_bytes(gzip.compress(json.dumps(data | more, separators=(",", ":")).encode(), mtime=0))
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ def test_advised_flags_exist_in_the_installed_engines():
 
 
 def test_every_code_is_an_anchor_and_engines_advise_on_no_other():
-    anchors = set(re.findall(r'<a id="(\S+)">', (ROOT / "docs/diagnose.md").read_text()))
+    anchors = set(re.findall(r'<a id="(\S+)">', (ROOT / "docs/reference/diagnose.md").read_text()))
     problems = {"no-data", "incomplete-data", "not-enough-data", "target-ignored"}
     assert anchors == set(general_advice()) | problems
     assert {code for engine in load_catalogue().engines.values() for code in engine.advice} <= anchors

@@ -12,7 +12,7 @@ from tokenpager.live.history.samples import (
     growth,
 )
 
-_FULL = 0.9
+FULL = 0.9  # of the KV cache
 _LEAST_USUAL_BUDGET = 500  # tokens
 _THROTTLED = 0.1  # the least rise in the share of time
 
@@ -28,7 +28,7 @@ class Pressure:
 
 def kv_cache(before: Samples, now: Samples) -> Pressure | None:
     usage, preempted = now.each("kv_cache_usage"), now.total("preemptions")
-    blocked = fmean(use >= _FULL and queued > 0 for use, queued in zip(usage, now.each("waiting"), strict=True))
+    blocked = fmean(use >= FULL and queued > 0 for use, queued in zip(usage, now.each("waiting"), strict=True))
     each = preempted / max(now.finished, 1)
     usual = before.total("preemptions") / max(before.finished, 1)
     evicts = preempted >= 3 and each >= max(0.02, 2 * usual)
@@ -39,7 +39,7 @@ def kv_cache(before: Samples, now: Samples) -> Pressure | None:
         earlier = f" ({words.share(max(peaks))} in the baseline)" if (peaks := before.values("kv_cache_usage")) else ""
         facts.append(
             f"KV-cache use peaked at {words.share(max(usage))}{earlier}, "
-            f"and was over {_FULL:.0%} with requests waiting for {words.share(blocked)} of the time."
+            f"and was over {FULL:.0%} with requests waiting for {words.share(blocked)} of the time."
         )
     if now.values("preemptions"):
         earlier = f" ({before.total('preemptions'):,.0f} for {before.finished:,.0f} in the baseline)"
@@ -86,7 +86,7 @@ def sequence_limit(fleet: Fleet, now: Samples) -> Pressure | None:
     queued, with_room = _queued_with_room(fleet, now)
     each = [Samples(signals, now.steps) for signals in _replicas_of(fleet, now)]
     running, usage = max(n for own in each for n in own.each("running")), now.values("kv_cache_usage")
-    if queued < 0.3 or with_room >= 0.6 or not running or median(usage or [0]) >= _FULL:
+    if queued < 0.3 or with_room >= 0.6 or not running or median(usage or [0]) >= FULL:
         return None
     waiting = max(now.each("waiting"))
     held = f"a replica never ran more than {running:,.0f} requests at once, while up to {waiting:,.0f} waited"

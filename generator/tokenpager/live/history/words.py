@@ -1,9 +1,12 @@
 """Measured figures as people read them: three digits at most."""
 
+import textwrap
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from tokenpager.live.history.period import Window
+
+_WIDTH = 110
 
 
 def figure(value: float) -> str:
@@ -32,3 +35,9 @@ def span(window: Window) -> str:
 
 def some(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def wrapped(text: str, indent: int, heading: str = "") -> str:
+    """The heading stands in the first line's indent. Flags and commands are never broken within a word."""
+    first, later = heading.ljust(indent), " " * indent
+    return textwrap.TextWrapper(_WIDTH, first, later, break_on_hyphens=False, break_long_words=False).fill(text)

@@ -1,6 +1,5 @@
 """A report as findings, text, HTML and JSON."""
 
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
@@ -15,7 +14,6 @@ from tokenpager.live.html import render
 from tokenpager.model import Finding
 
 JSON_VERSION = 1
-_WIDTH = 110
 
 
 def split(diagnosis: Diagnosis) -> list[tuple[str, float, float]]:
@@ -58,23 +56,22 @@ def as_text(report: Report) -> str:
     lines = [f"Period    {report.periods.period}", f"Baseline  {report.periods.baseline}"]
     for problem in report.problems:
         lines += ["", f"{problem.severity} [{problem.code}] {problem.subject}"]
-        lines += [_wrapped(problem.evidence, 2), _wrapped(f"Fix: {problem.fix}", 2)]
+        lines += [words.wrapped(problem.evidence, 2), words.wrapped(f"Fix: {problem.fix}", 2)]
     for diagnosis in report.diagnoses:
         lines += ["", f"{diagnosis.fleet.title}: {diagnosis.verdict}"]
-        lines += [*(f"  {status(first)}." for first in diagnosis.incidents[:1]), _wrapped(diagnosis.summary, 2)]
+        lines += [*(f"  {status(first)}." for first in diagnosis.incidents[:1]), words.wrapped(diagnosis.summary, 2)]
         if rows := table(diagnosis):
             lines += ["", *(f"  {name:<20}" + "".join(f"{cell:>12}" for cell in cells) for name, *cells in rows)]
         for rank, cause in enumerate(diagnosis.causes, 1):
             lines += ["", f"  {rank}. {cause.title} [{cause.code}]{share_of(diagnosis, cause.share, ', ')}"]
-            lines += [_wrapped(cause.evidence, 5), _wrapped(f"Fix: {cause.fix}", 5)]
-        lines += ["", "  Other incidents in the period (give one's time as --at for its causes):"] * len(
-            diagnosis.incidents[1:2]
-        )
+            lines += [words.wrapped(cause.evidence, 5), words.wrapped(f"Fix: {cause.fix}", 5)]
+        if diagnosis.incidents[1:]:
+            lines += ["", "  Other incidents in the period (give one's time as --at for its causes):"]
         for other in diagnosis.incidents[1:]:
-            lines += [f"  - {status(other)}.", _wrapped(other.summary, 4)]
+            lines += [f"  - {status(other)}.", words.wrapped(other.summary, 4)]
         remarks = [f"Headroom: {diagnosis.headroom.text}"] if diagnosis.headroom else []
         remarks += [f"Note: {note}" for note in diagnosis.notes]
-        lines += ["", *(_wrapped(remark, 2) for remark in remarks)] if remarks else []
+        lines += ["", *(words.wrapped(remark, 2) for remark in remarks)] if remarks else []
     return "\n".join(lines)
 
 
@@ -86,13 +83,6 @@ def share_of(diagnosis: Diagnosis, share: float, lead: str = "") -> str:
 def status(incident: Incident) -> str:
     state = "still going at the end of the period" if incident.ongoing else "over"
     return f"{incident.causes[0].title}, {incident.window}: {state}"
-
-
-def _wrapped(text: str, indent: int) -> str:
-    margin = " " * indent
-    return textwrap.fill(
-        text, _WIDTH, initial_indent=margin, subsequent_indent=margin, break_on_hyphens=False, break_long_words=False
-    )
 
 
 def as_html(report: Report) -> str:
