@@ -182,9 +182,7 @@ def test_periods():
 
 
 def advised_flags(engine):
-    return set(
-        re.findall(r"--[\w-]+", " ".join(load_catalogue().engines[engine].advice.values()))
-    )
+    return set(re.findall(r"--[\w-]+", " ".join(load_catalogue().engines[engine].advice.values())))
 
 
 def test_advised_flags_exist_in_the_installed_engines():

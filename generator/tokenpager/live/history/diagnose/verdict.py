@@ -92,19 +92,29 @@ def _baseline(fleet: Fleet, period: Samples) -> tuple[Samples, list[str]]:
         unqueued = every.during([step for step in working.steps if step not in queued])
         return unqueued if unqueued.finished >= 3 * fleet.enough else working
 
-    if (earlier := calm(fleet.steps.baseline)).finished >= fleet.enough:
-        kept = without_incidents(earlier, fleet.enough)
-        dropped = every.during(fleet.steps.baseline).total(SECONDS) - kept.total(SECONDS)
-        return kept, [f"{words.seconds(dropped)} of the baseline were bad too, and are left out."] if dropped else []
-    # A server that started lately has no earlier time to compare with.
-    served = without_incidents(calm(fleet.steps.period), fleet.enough)
+    earlier, fastest = calm(fleet.steps.baseline), _fastest_third(fleet, calm(fleet.steps.period), period)
+    # A server that started lately has no earlier time to compare with, or too little to show its usual noise.
+    if fastest and (earlier.finished < fleet.enough or _is_more_of_the_same(earlier, fastest)):
+        when = words.some([words.span(fleet.steps.window(run)) for run in runs(fastest.steps)])
+        holds = f"The baseline holds {earlier.finished:,.0f} {fleet.unit}"
+        return fastest, [f"{holds}, so the period's fastest part stands in for it: {when}."]
+    if earlier.finished < fleet.enough:
+        return earlier, []
+    kept = without_incidents(earlier, fleet.enough)
+    dropped = every.during(fleet.steps.baseline).total(SECONDS) - kept.total(SECONDS)
+    return kept, [f"{words.seconds(dropped)} of the baseline were bad too, and are left out."] if dropped else []
+
+
+def _fastest_third(fleet: Fleet, calm: Samples, period: Samples) -> Samples | None:
+    served = without_incidents(calm, fleet.enough)
     thirds = [block for block in served.blocks(math.ceil(len(served.steps) / 3) or 1) if fleet.can_compare(block)]
     if len(thirds) < 2 and not (thirds and period.total(WAITED)):
-        return earlier, []
-    calmest = min(thirds, key=lambda block: block.latency or 0)
-    when = words.some([words.span(fleet.steps.window(run)) for run in runs(calmest.steps)])
-    holds = f"The baseline holds {earlier.finished:,.0f} {fleet.unit}"
-    return calmest, [f"{holds}, so the period's fastest part stands in for it: {when}."]
+        return None
+    return min(thirds, key=lambda block: block.latency or 0)
+
+
+def _is_more_of_the_same(short: Samples, long: Samples) -> bool:
+    return 3 * len(short.steps) < len(long.steps) and growth(short.latency, long.latency) <= 1 + SLOWER
 
 
 def _no_fault(fleet: Fleet, before: Samples, period: Samples) -> tuple[Verdict, str]:
