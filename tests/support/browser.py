@@ -6,7 +6,11 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import sync_playwright
 
-_OFFLINE = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+_OFFLINE = [
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+    "--disable-gpu",
+]
 
 
 @contextmanager

@@ -78,15 +78,17 @@ def test_a_whole_life(tmp_path, env):
         assert "no receiver" not in up.output
         assert json.loads((tmp_path / "serve.json").read_text())["env"]["VLLM_API_KEY"] == "hunter2"
         assert not any("hunter2" in " ".join(process.cmdline()) for process in up.descendants())
-        assert httpx.get(f"{up.url('prometheus')}/user/EngineStalled.md", trust_env=False).status_code == 200
+        for runbook in ("EngineStalled.md", "runbooks.html"):
+            assert httpx.get(f"{up.url('prometheus')}/user/{runbook}", trust_env=False).status_code == 200
 
         def measured():
-            return [model for model in read_summary(up.prometheus, up.plan).models if all(astuple(model))]
+            # In the first seconds the rates still climb, and two queries may fall on either side of an evaluation.
+            models = [model for model in read_summary(up.prometheus, up.plan).models if all(astuple(model))]
+            return [m for m in models if m.tokens_per_second / m.requests_per_second == pytest.approx(80 / 4)]
 
-        (model,) = up.wait_until(measured, 60, "a summary")
+        (model,) = up.wait_until(measured, 60, "a summary with 20 tokens a request")
         assert (model.target, model.model, model.running, model.waiting) == ("chat", MODEL, 3, 7)
         assert (model.queue_seconds, model.tokens_per_iteration) == pytest.approx((1 / 4, 120 / 10))
-        assert model.tokens_per_second / model.requests_per_second == pytest.approx(80 / 4)
         healthy_at = time.time()
 
         second = subprocess.run(up_command(up.spec_path), env=env, capture_output=True, text=True, timeout=60)

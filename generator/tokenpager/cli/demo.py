@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 
 import click
@@ -19,6 +20,7 @@ from tokenpager.live.demo.spec import demo_spec
 from tokenpager.live.demo.traffic import traffic
 from tokenpager.live.up.stack import running_stack
 from tokenpager.live.up.supervisor import Supervised
+from tokenpager.monitors.links import board_since
 from tokenpager.plan import load_plan
 from tokenpager.render.yamltext import dump
 
@@ -28,8 +30,9 @@ WARM_UP_REQUESTS = 8
 
 @click.command()
 @click.option("--hang", is_flag=True, help="Freeze vLLM's worker, show the page that follows, and exit.")
+@click.option("--stay", is_flag=True, help="With --hang: keep running after the page, so that its links can be opened.")
 @click.option("--model", help=f"A Hugging Face name or a folder. Default: ${SETTING}, or {', or '.join(DEFAULTS)}.")
-def command(hang: bool, model: str | None) -> None:
+def command(hang: bool, stay: bool, model: str | None) -> None:
     """Run real vLLM with a small model, light traffic and the stack, in a temporary folder."""
     weights = model_folder(click.echo, model)
     with stop_signals() as signals, open_inbox() as inbox, tempfile.TemporaryDirectory(prefix="tokenpager-") as name:
@@ -40,24 +43,26 @@ def command(hang: bool, model: str | None) -> None:
             screen.say("vLLM takes a minute or two to start.")
             try:
                 screen.start()
-                _run(screen, inbox, spec_path, hang=hang)
+                _run(screen, inbox, spec_path, hang=hang, stay=stay)
             except Stopped:
                 screen.say("Stopping.")
-                if hang:
+                if hang and not stay:
                     raise SystemExit(1) from None
 
 
-def _run(screen: Screen, inbox: Inbox, spec_path: Path, *, hang: bool) -> None:
+def _run(screen: Screen, inbox: Inbox, spec_path: Path, *, hang: bool, stay: bool) -> None:
     engine = next(member for member in screen.stack.members if member.service.role == "engine")
     with traffic(engine.service.url, SERVED_NAME) as outcomes:
         if hang:
             _stage_hang(screen, engine, inbox, outcomes)
-        else:
-            check = shlex.join([sys.executable, "-m", "tokenpager", "check", "--spec", str(spec_path)])
-            screen.say(
-                f"Two users are chatting. Pages and tickets will show here. In another terminal, try:\n  {check}"
-            )
-            _show_notifications(screen, inbox)
+            if not stay:
+                screen.say("The demo ends here, and its links with it. Add --stay to open them.")
+                return
+            screen.say("The worker runs again, so the page will resolve.")
+            inbox.received.clear()
+        check = shlex.join([sys.executable, "-m", "tokenpager", "check", "--spec", str(spec_path)])
+        screen.say(f"Two users are chatting. Pages and tickets will show here. In another terminal, try:\n  {check}")
+        _show_notifications(screen, inbox)
 
 
 def _show_notifications(screen: Screen, inbox: Inbox) -> None:
@@ -105,11 +110,12 @@ def _show(screen: Screen, notification: Notification) -> None:
         labels, annotations = alert["labels"], alert["annotations"]
         style = "bold red" if alert["status"] == "firing" else "bold green"
         screen.say(f"\n  {notification.receiver.upper()}, {alert['status']}: {labels['alertname']}", style)
+        began = datetime.fromisoformat(alert["startsAt"]).timestamp()
         facts = {
             "Model": labels.get(screen.stack.plan.labels.model),
             "What": annotations.get("summary"),
             "Value": annotations.get("value"),
             "Runbook": annotations.get("runbook_url"),
-            "Dashboard": annotations.get("dashboard_url"),
+            "Dashboard": board_since(annotations["dashboard_url"], began),
         }
         screen.say("".join(f"  {name:<10} {fact}\n" for name, fact in facts.items() if fact))

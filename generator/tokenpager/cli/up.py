@@ -18,7 +18,7 @@ from tokenpager.spec import bundle_root, find_spec
     type=click.Path(path_type=Path),
     help=f"Where metrics, silences and logs are kept between runs. Default: {STATE_FOLDER}/ in the bundle's folder.",
 )
-@click.option("--no-grafana", is_flag=True, help="Do not start Grafana, even if it is installed.")
+@click.option("--no-grafana", is_flag=True, help="Serve no dashboards. Default: Grafana if installed, else `view`.")
 @click.option(
     "--public",
     metavar="NAME",

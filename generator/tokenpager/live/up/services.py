@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Literal
+from urllib.parse import urlsplit
 
 from tokenpager.catalogue.launch import Launch
 from tokenpager.clients.http import read_secret
@@ -22,7 +23,7 @@ from tokenpager.render.layout import PROBE_SPEC, Layout, port_of, published_port
 from tokenpager.spec.passthrough import walk
 
 LOOPBACK = "127.0.0.1"
-GPUS = "gpu exporter"  # no target can have this name
+GPUS, VIEW = "gpu exporter", "dashboards (view)"  # no target can have these names
 
 
 @dataclass(frozen=True)
@@ -94,9 +95,9 @@ def services_of(
             problems.append(str(error))
         if address in (running or {}).values():
             continue
-        if reason := obstacle(layout.listen(address).rpartition(":")[0], port_of(address)):
+        if reason := port_obstacle(layout, address):
             fix = f"set `{'.'.join(map(str, port_key))}` to a free one"
-            problems.append(f"{plan.document.place(port_key)}: port {port_of(address)} {reason} {fix}")
+            problems.append(f"{plan.document.place(port_key)}: {reason} {fix}")
     if problems:
         raise UserError("\n".join(problems))
     return services
@@ -148,6 +149,21 @@ def _grafana(command: list[str], plan: Plan, layout: HostLayout, data: Path) -> 
         "GF_LOG_MODE": "console",
     }
     return Service("grafana", "viewer", tuple(command), layout.grafana, "/api/health", env)
+
+
+def view_service(plan: Plan, layout: HostLayout) -> Service:
+    """Stands in for Grafana, on its port. It reads the bundle's boards for each page, so it needs no reload."""
+    options = ["--dashboards", layout.path("dashboards/recorded"), "--prometheus", f"http://{layout.prometheus}"]
+    if linked := urlsplit(plan.spec.alerting.grafana_url or "").hostname:
+        options += ["--allow-host", linked]
+    command = (sys.executable, "-P", "-m", "tokenpager", "view", *options, "--listen", layout.listen(layout.grafana))
+    return Service(VIEW, "viewer", command, layout.grafana, "/api/health")
+
+
+def port_obstacle(layout: HostLayout, address: str) -> str | None:
+    """Why we cannot listen there, as the start of a sentence that the fix completes."""
+    reason = obstacle(layout.listen(address).rpartition(":")[0], port_of(address))
+    return reason and f"port {port_of(address)} {reason}"
 
 
 def _engine(name: str, plan: Plan, layout: HostLayout, data: Path) -> Service:

@@ -14,11 +14,11 @@ from tokenpager.live.up import programs
 from tokenpager.live.up.children import stop
 from tokenpager.live.up.nvml import why_no_gpus
 from tokenpager.live.up.ports import free_port
-from tokenpager.live.up.services import GPUS, LOOPBACK, Service, host_layout, services_of
+from tokenpager.live.up.services import GPUS, LOOPBACK, Service, host_layout, port_obstacle, services_of, view_service
 from tokenpager.live.up.supervisor import Supervised
 from tokenpager.plan import Plan
 from tokenpager.render import grafana as boards
-from tokenpager.render import rules
+from tokenpager.render import rules, runbooks
 from tokenpager.render.compose.checks import check_stack
 from tokenpager.render.engines import gpu_indices
 from tokenpager.render.layout import is_on_this_host
@@ -62,12 +62,17 @@ class Host:
             elif gpu_indices(plan):
                 notes.append(f"GPUs are not watched, as NVML fails ({reason}); list a GPU exporter in `gpus.urls`")
         grafana = programs.grafana_command() if self.with_grafana else None
-        if self.with_grafana and not grafana:
-            notes.append("no Grafana was found, so dashboard links will not open; put it on PATH, or set GF_PATHS_HOME")
         check_stack(plan, layout)
-        texts = rules.files(plan) | boards.files(plan) | service_files(plan, layout)
+        services = services_of(plan, layout, self.folder / "data", grafana, addresses)
+        if self.with_grafana and not grafana:
+            # A Grafana that we cannot find, such as one in a container, may have the port: no reason not to start.
+            if layout.grafana not in addresses.values() and (reason := port_obstacle(layout, layout.grafana)):
+                notes.append(f"no dashboards are served, as {reason} set `stack.ports.grafana` to a free one")
+            else:
+                services.append(view_service(plan, layout))
+        texts = rules.files(plan) | runbooks.files() | boards.files(plan) | service_files(plan, layout)
         files = {path: bundle.with_header(path, text) for path, text in texts.items()}
-        return Setup(plan, files, services_of(plan, layout, self.folder / "data", grafana, addresses), tuple(notes))
+        return Setup(plan, files, services, tuple(notes))
 
 
 @dataclass

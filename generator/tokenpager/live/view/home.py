@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlsplit, urlunsplit
 
 from tokenpager import names
 from tokenpager.errors import Unreachable
@@ -12,10 +12,9 @@ from tokenpager.live.view.fields import Field
 from tokenpager.live.view.loading import panel_content
 from tokenpager.live.view.panels import Content
 from tokenpager.live.view.queries import BoardQueries, Json, panels_of
+from tokenpager.monitors.links import board_since
 
 STATUS, BUDGETS, ALERTS = "Status", "Error budget left", "Firing alerts"
-# A board opens this long before its alert began, to show what led to it.
-_LEAD_UP = 1800
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def _alert(overview: BoardQueries, panel: Json, labels: Mapping[str, str], detai
     # The rule's link names Grafana's address, and ours may be another.
     link = urlsplit(annotations.get("dashboard_url", ""))
     uid = link.path.rpartition("/d/")[2] if "/d/tokenpager-" in link.path else overview.dashboard["uid"]
-    period = [("from", str(int(since - _LEAD_UP) * 1000)), ("to", "now")] if since else []
+    board = urlunsplit(("", "", f"/d/{uid}", link.query, ""))
     severity = labels.get(names.SEVERITY, "")
     return FiringAlert(
         name=labels["alertname"],
@@ -95,5 +94,5 @@ def _alert(overview: BoardQueries, panel: Json, labels: Mapping[str, str], detai
         subject=" ".join(value for name, value in labels.items() if name not in ("alertname", names.SEVERITY)),
         summary=annotations.get("summary", ""),
         since=since,
-        board_url=f"/d/{uid}?{urlencode([*parse_qsl(link.query), *period])}",
+        board_url=board_since(board, since) if since else board,
     )
