@@ -32,6 +32,7 @@ def test_the_drill_pages_in_each_fault_and_only_then(verbs, tmp_path):
     assert [pages[0]["name"], pages[0]["labels"]["model_name"]] == ["EngineStalled", "smol"]
     reasons = {each["name"]: each["reason"] for each in found["not_judged"]}
     assert "too little history: it needs 3d" in reasons["SloBurnSlow"]
+    assert "it needs 6h" in reasons["SloBurnFast"] and "SloBurnSevere" not in reasons
     assert "no GPU metric" in reasons["GpuOverheating"] and not {"EngineStalled", "ProbeDown"} & set(reasons)
     assert (tmp_path / "page.html").read_text().count("<figcaption>Requests waiting") >= 3
 
@@ -116,7 +117,7 @@ def test_an_alert_is_sent_once_its_inhibitor_ends_unless_it_ends_too():
     assert [alerts[index].opens_incident for index in (0, 3, 4)] == [True, True, True]
 
 
-@pytest.mark.parametrize("verb", ["backtest"])
+@pytest.mark.parametrize("verb", ["backtest", "suggest", "report"])
 def test_what_cannot_be_read_exits_2(verbs, verb):
     with FakeServer(otherwise=(401, "no")) as locked:
         for url, start, end, message in (

@@ -19,6 +19,8 @@ VERBS = {
     "canary": "Notice when a model's answers change.",
     "diagnose": "Explain why a period was slow.",
     "backtest": "Show which alerts would have fired in the past.",
+    "suggest": "Propose SLOs from what the past achieved.",
+    "report": "Write a week or a month for a manager.",
     "push": "Install the dashboards in your Grafana.",
     "test-page": "Send a test alert, and report whether it was delivered.",
 }

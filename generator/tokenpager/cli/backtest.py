@@ -7,7 +7,6 @@ import click
 from tokenpager.cli.history import HistoryOptions, history_options
 from tokenpager.live.history.backtest import backtest, page, summary
 from tokenpager.live.history.store import open_history
-from tokenpager.live.html import check_replaceable, save
 from tokenpager.plan import load_plan
 
 
@@ -21,8 +20,6 @@ def command(options: HistoryOptions, against: Path | None) -> None:
 
     It only reads, and needs only the engines' own metrics. It exits 0 whether or not anything fired.
     """
-    if options.html:
-        check_replaceable(options.html)
     changed = load_plan(against) if against else None
     with options.open() as history:
         other = changed and open_history(
@@ -36,6 +33,4 @@ def command(options: HistoryOptions, against: Path | None) -> None:
         change = summary.compare(result, backtest(other), str(against)) if other else None
         html = page.as_html(result, change) if options.html else ""
     options.show(history, summary.as_text(result, change), summary.as_data(result, change))
-    if options.html:
-        save(html, options.html)
-        click.echo(f"Wrote {options.html}", err=True)
+    options.save(lambda: html)

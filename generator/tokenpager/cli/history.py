@@ -18,6 +18,7 @@ from tokenpager.cli.reporting import json_option, printable
 from tokenpager.clients.prometheus import Prometheus, prometheus_of
 from tokenpager.live.history.period import DAY, between, parse_moment, rfc3339
 from tokenpager.live.history.store import History, Progress, open_history
+from tokenpager.live.html import check_replaceable, save
 from tokenpager.plan import Plan, load_plan
 from tokenpager.spec import bundle_root, find_spec
 from tokenpager.spec.stack import Ports
@@ -63,19 +64,27 @@ class HistoryOptions:
     @contextmanager
     def open(self) -> Iterator[History]:
         """Raises UserError unless the server answers and holds data for the range."""
+        if self.html:
+            check_replaceable(self.html)
         asked = between(self.start, self.end, time.time(), 7 * DAY)
         plan = load_plan(find_spec(self.spec_path))
         with connect(self.url, plan) as prometheus, progress_bar() as progress:
             yield open_history(plan, prometheus, asked, progress, must_be_kept=self.start is not None)
 
-    def show(self, history: History, text: str, data: Mapping[str, Any]) -> None:
+    def show(self, history: History, text: str, data: Mapping[str, Any], bullet: str = "Note: ") -> None:
         """Prints the answer, followed by what limits it. Call it after `open` has taken the progress bar away."""
         notes = [*data.get("notes", ()), *history.notes()]
         if self.as_json:
             times = {"from": rfc3339(history.window.start), "to": rfc3339(history.window.end)}
             click.echo(json.dumps({**times, **data, "notes": notes}, indent=2, allow_nan=False))
         else:
-            click.echo(printable("\n".join([text, *[""] * bool(notes), *(f"Note: {note}" for note in notes)])))
+            click.echo(printable("\n".join([text, *[""] * bool(notes), *(bullet + note for note in notes)])))
+
+    def save(self, page: Callable[[], str]) -> None:
+        """If --html asked for it."""
+        if self.html:
+            save(page(), self.html)
+            click.echo(f"Wrote {self.html}", err=True)
 
 
 def history_options(command: Callable[..., None]) -> Callable[..., None]:

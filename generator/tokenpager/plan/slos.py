@@ -131,3 +131,16 @@ def _slo(name: str, entry: SloSpec, signal: Signal, threshold: Decimal | None) -
     subject = signal.name.replace("_", " ")
     promise = f"requests without {subject}" if threshold is None else f"{subject} under {_written(threshold, signal)}"
     return Slo(name, signal, threshold, entry.objective, entry.period, f"{units.percent(entry.objective)} of {promise}")
+
+
+def proposed_slo(
+    name: str, signal: Signal, threshold: Decimal | None, objective: Decimal
+) -> tuple[Slo, dict[str, str]]:
+    """An SLO that no spec holds yet, and the entry that would give it."""
+    under = {} if threshold is None else {"under": _written(threshold, signal)}
+    entry = {"signal": signal.name, **under, "objective": units.percent(objective)}
+    return _slo(name, SloSpec.model_validate(entry), signal, threshold), entry
+
+
+def is_known_edge(edge: Decimal, engine: Engine, signal: Signal) -> bool:
+    return edge in _edges(engine, signal)

@@ -4,19 +4,21 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 
 from tokenpager import names
 from tokenpager.live.history.counters import INF, Counters, Host, Model, Rises
-from tokenpager.live.history.grid import Grid, added
+from tokenpager.live.history.grid import added
 from tokenpager.live.history.presence import HOUR, Presence
 from tokenpager.live.history.runs import Stretch, joined
 from tokenpager.live.history.scrapes import Scrapes
 from tokenpager.live.history.store import fetch_range
-from tokenpager.model import Slo, Target
+from tokenpager.model import Signal, Slo, Target
 from tokenpager.monitors.alerts.error_ratio import outage_firing
 from tokenpager.monitors.unanswered import STEPS, Unanswered
-from tokenpager.promql import Expr, by, call, equals, one_of, present
+from tokenpager.promql import Expr, any_of, by, call, equals, one_of, present
+from tokenpager.units import duration
 
 ByReplica = Mapping[tuple[Host, Model], Rises]
 
@@ -40,6 +42,10 @@ class Counts:
         return max(sum(self.events), 0)
 
     @property
+    def unanswered(self) -> float:
+        return max(sum(self.given_up) + sum(self.no_replica), 0)
+
+    @property
     def attained(self) -> float | None:
         return good_share(sum(self.bad), self.total)
 
@@ -60,9 +66,7 @@ class Attainment:
 
     @staticmethod
     def of(scrapes: Scrapes, target: Target) -> "Attainment":
-        history = scrapes.history
-        grid = Grid.over(history.window, max(scrapes.intervals.values()))
-        counters = Counters(history.prometheus, history.plan, target, grid)
+        counters = Counters(scrapes.history.prometheus, scrapes.history.plan, target, scrapes.grid)
         return Attainment(counters, Presence(counters, scrapes))
 
     def counts(self, slo: Slo) -> dict[Model, Counts]:
@@ -72,7 +76,7 @@ class Attainment:
         suffix = "" if slo.threshold is None else "_bucket"
         telling = dict(self.counters.by_replica(slo.signal.name, suffix, slo.threshold))
         probes, bad_probes = self._probes(slo)
-        for replica, rises in self._whole(slo).items():
+        for replica, rises in self._whole(slo.signal).items():
             _, model = replica
             told, own, own_bad = (each.get(replica, {}) for each in (telling, probes, bad_probes))
             for step, count in rises.items():
@@ -91,13 +95,39 @@ class Attainment:
             found[model] = Counts(added((arrived, no_replica)), missed[model], given_up, no_replica, unjudged[model])
         return found
 
-    def _whole(self, slo: Slo) -> ByReplica:
-        if (name := slo.signal.name) not in self._wholes:
+    def _whole(self, signal: Signal) -> ByReplica:
+        if (name := signal.name) not in self._wholes:
             read = self.counters.by_replica
-            self._wholes[name] = dict(
-                read(slo.signal.share_of or "") if slo.threshold is None else read(name, "_bucket", INF)
-            )
+            self._wholes[name] = dict(read(signal.share_of) if signal.share_of else read(name, "_bucket", INF))
         return self._wholes[name]
+
+    def bucket_edges(self, signal: Signal) -> list[Decimal]:
+        """As they were when the histogram was last scraped, since an SLO is for the future."""
+        counters = self.counters
+        if (step := max((max(rises) for rises in self._whole(signal).values()), default=None)) is None:
+            return []
+        scraped = counters.reader.scraped(signal.name, "_bucket")
+        query = by(
+            "group", ["le"], any_of(call("last_over_time", s.over(duration(counters.grid.step))) for s in scraped)
+        )
+        at = counters.grid.edges[step + 1]
+        found = {
+            Decimal(series.labels.get("le", "Inf")) for series in fetch_range(counters.prometheus, query, at, at, 1)
+        }
+        return sorted(edge for edge in found if edge.is_finite() and edge > 0)
+
+    @cached_property
+    def finished(self) -> ByReplica:
+        """Requests, by the first count of them that Prometheus has."""
+        counts = (("e2e_latency", "_count"), ("finish_reasons", ""), ("responses", ""))
+        return next(filter(None, (dict(self.counters.by_replica(*each)) for each in counts)), {})
+
+    @cached_property
+    def users_requests(self) -> Mapping[Model, float]:
+        found: dict[Model, float] = defaultdict(float)
+        for replica, rises in self.finished.items():
+            found[replica[1]] += max(sum(rises.values()) - sum(self.answered_probes.get(replica, {}).values()), 0)
+        return dict(found)
 
     @cached_property
     def answered_probes(self) -> ByReplica:

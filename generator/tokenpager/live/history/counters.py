@@ -5,6 +5,7 @@ series resets, returns or takes over from another.
 """
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -37,10 +38,18 @@ class Model(NamedTuple):
     group: tuple[str, ...]  # its values of the spec's `group_by`
     name: str
 
+    def __str__(self) -> str:
+        return " in ".join(filter(None, (self.name, "/".join(filter(None, self.group)))))
+
 
 class Host(NamedTuple):
     group: tuple[str, ...]
     name: str
+
+
+class _Life(NamedTuple):
+    new_after: float  # a series that appears later has risen from zero; an earlier one may have counted for months
+    restarts: Sequence[tuple[float, float]]  # the last scrape before each, and the first after it
 
 
 @dataclass(eq=False)
@@ -91,18 +100,11 @@ class Counters:
         steps = self.serving[host]
         return steps.get(step) or steps[max((each for each in steps if each < step), default=min(steps))]
 
-    def by_model(self, signal: str, suffix: str = "") -> dict[Model, list[float]]:
-        totals: dict[Model, list[float]] = defaultdict(self.grid.zeros)
-        for (_, model), rises in self.by_replica(signal, suffix):
-            for step, rise in rises.items():
-                totals[model][step] += rise
-        return dict(totals)
-
     def by_replica(
         self, signal: str, suffix: str = "", edge: Decimal | None = None
     ) -> Iterator[tuple[tuple[Host, Model], Rises]]:
         """A histogram takes the suffix `_sum`, `_count`, or `_bucket` with an edge."""
-        for host, counters in self._read(signal, suffix, edge):
+        for host, counters in self._read(signal, suffix, edge, self._lives):
             for model, rises in self._combined(signal, host, counters, self._first_rises(host, counters)).items():
                 yield (host, model), rises
 
@@ -122,7 +124,12 @@ class Counters:
     def _step(self) -> str:
         return duration(self.grid.step)
 
-    def _read(self, signal: str, suffix: str, edge: Decimal | None) -> Iterator[tuple[Host, list[_Counter]]]:
+    def _read(
+        self, signal: str, suffix: str, edge: Decimal | None, lives: Mapping[Host, _Life]
+    ) -> Iterator[tuple[Host, list[_Counter]]]:
+        restarts = [
+            (host, self.grid.index(at)) for host, life in lives.items() for both in life.restarts for at in both
+        ]
         engine, model_label = self.target.engine, self.plan.labels.model
         bucket = [] if edge is None else [equals("le", "+Inf") if edge == INF else resolve.bucket(edge)]
         for narrowed in self._batches():
@@ -138,7 +145,7 @@ class Counters:
                     if points and (host := self.host_of(series.labels)) in self.serving:
                         found[host][index, frozenset(series.labels.items())] = _Counter(source, series.labels, points)
             if found:
-                self._refine(found, selectors, suffix)
+                self._refine(found, selectors, (*restarts, *self._resets(selectors, suffix), *self._changes(found)))
             for host, counters in found.items():
                 for counter in counters.values():
                     counter.points = dict(sorted(counter.points.items()))
@@ -158,11 +165,14 @@ class Counters:
         return ((one_of(self.plan.labels.replica, batch),) if batches[1:] else () for batch in batches)
 
     def _refine(
-        self, found: Mapping[Host, Mapping[object, _Counter]], selectors: Sequence[tuple[Source, Selector]], suffix: str
+        self,
+        found: Mapping[Host, Mapping[object, _Counter]],
+        selectors: Sequence[tuple[Source, Selector]],
+        steps: Iterable[tuple[Host, int]],
     ) -> None:
         """Replaces the points of each irregular step by one for every scrape."""
         irregular: dict[int, set[Host]] = defaultdict(set)
-        for host, step in (*self._resets(selectors, suffix), *self._changes(found)):
+        for host, step in steps:
             if host in found:
                 irregular[step].add(host)
         interval = math.gcd(self.plan.timing.interval, self.grid.step)
@@ -207,19 +217,21 @@ class Counters:
                     yield host, born
 
     @cached_property
-    def _new_after(self) -> Mapping[Host, float]:
-        """A series that appears after this time has risen from zero. An earlier one may have counted for months."""
-        after = {host: self.grid.edges[min(steps) + 1] for host, steps in self.serving.items()}
+    def _lives(self) -> Mapping[Host, _Life]:
+        """By the counter that rises most steadily."""
+        lives = {host: _Life(self.grid.edges[min(steps) + 1], []) for host, steps in self.serving.items()}
         signals, own = self.plan.catalogue.signals, self.target.engine.sources
         sign = next((name for name in ("progress", *own) if name in own and signals[name].type == "counter"), "")
-        for host, counters in self._read(sign, "", None):
+        for host, counters in self._read(sign, "", None, {}):
             first = min((min(counter.points) for counter in counters), default=math.inf)
             soon = first + _WARMING_UP + self.grid.step
             at_first = sum(counter.points.get(first, 0) for counter in counters)
             later = sum(max((v for at, v in each.points.items() if at <= soon), default=0) for each in counters)
             has_just_started = first > self.grid.window.start and at_first <= later - at_first
-            after[host] = min(after[host], first - has_just_started)
-        return after
+            pairs = (pair for counter in counters for pair in pairwise(counter.points.items()))
+            falls = {(start, end) for (start, before), (end, after) in pairs if after < before}
+            lives[host] = _Life(min(lives[host].new_after, first - has_just_started), sorted(falls))
+        return lives
 
     def _first_rises(self, host: Host, counters: Sequence[_Counter]) -> dict[_Counter, float]:
         """What the first sample of each new series adds. A renamed one goes on from where the old one ended."""
@@ -229,7 +241,7 @@ class Counters:
         rises = {}
         for counter in counters:
             born, value = next(iter(counter.points.items()))
-            if born > self.grid.window.start and born > self._new_after[host]:
+            if born > self.grid.window.start and born > self._lives[host].new_after:
                 earlier = (
                     last
                     for old, ended, last in ends
@@ -247,7 +259,10 @@ class Counters:
         seen = {at for counter in counters for at in counter.points} or {start}
         times = sorted(seen.union(edges[self.grid.index(min(seen)) : self.grid.index(max(seen)) + 1]))
         steps, position = [self.grid.index(at) for at in times], {at: index for index, at in enumerate(times)}
-        rises = {each: _rises(each.points.items(), times, position, first_rises.get(each)) for each in counters}
+        restarts = self._lives[host].restarts
+        rises = {
+            each: _rises(each.points.items(), times, position, first_rises.get(each), restarts) for each in counters
+        }
         label = resolve.own_model_label(self.target.engine, self.plan.labels.model)
         named = {each: self.model_of(each.labels, label) for each in counters if each.source.has_model}
         models, found = {*named.values(), *self.serving[host].values()}, {}
@@ -276,14 +291,20 @@ class Counters:
 
 
 def _rises(
-    points: Iterable[tuple[float, float]], times: Sequence[float], position: Mapping[float, int], first: float | None
+    points: Iterable[tuple[float, float]],
+    times: Sequence[float],
+    position: Mapping[float, int],
+    first: float | None,
+    restarts: Sequence[tuple[float, float]],
 ) -> list[float | None]:
     """The rise up to each of the times. One over a gap is spread across it."""
     rises: list[float | None] = [None] * len(times)
     rises[position[next(iter(points))[0]]] = first
     for (start, before), (end, after) in pairwise(points):
         index = position[end]
-        if after < before:
+        restart = bisect_left(restarts, (start,))
+        # A series that starts with its first event may return from a restart at its old value.
+        if after < before or (restart < len(restarts) and restarts[restart][1] < end):
             rises[index] = after
         elif times[index - 1] == start:
             rises[index] = after - before

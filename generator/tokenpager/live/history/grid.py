@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from tokenpager.clients.prometheus import Prometheus, Series
 from tokenpager.live.history.period import Window
@@ -33,6 +34,10 @@ class Grid:
         start, end = self.window.start, self.window.end
         return [start, *range((int(start) // self.step + 1) * self.step, math.ceil(end), self.step), end]
 
+    @cached_property
+    def lengths(self) -> Sequence[float]:
+        return [end - start for start, end in pairwise(self.edges)]
+
     def __len__(self) -> int:
         return len(self.edges) - 1
 
@@ -45,6 +50,13 @@ class Grid:
 
     def zeros(self) -> list[float]:
         return [0.0] * len(self)
+
+    def summed(self, several: Iterable[Mapping[int, float]]) -> list[float]:
+        amounts = self.zeros()
+        for own in several:
+            for step, amount in own.items():
+                amounts[step] += amount
+        return amounts
 
     def totals(self, rates: Iterable[tuple[float, float, float]]) -> list[float]:
         """From (start, end, amount per second), the amount in each step."""

@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
-from tokenpager.live.history.counters import Counters, Model
+from tokenpager.live.history.counters import Counters, Host, Model
 from tokenpager.live.history.runs import Key, Run, Stretch, extend, joined, outside, shared
 from tokenpager.live.history.scrapes import Scrapes
 from tokenpager.live.history.store import fetch_range
@@ -20,6 +21,7 @@ HOUR = 3600
 _STEPS_AT_ONCE = 6000
 
 Group = tuple[str, ...]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Presence:
 
     counters: Counters
     scrapes: Scrapes
+    least_step: int = 0
 
     @cached_property
     def timing(self) -> Timing:
@@ -36,7 +39,7 @@ class Presence:
 
     @property
     def step(self) -> int:
-        return self.timing.step
+        return max(self.timing.step, self.least_step)
 
     @property
     def _times(self) -> Stretch:
@@ -56,8 +59,8 @@ class Presence:
         return found
 
     def seconds(self, runs: Iterable[Run | Stretch]) -> list[float]:
-        """In each step of the grid; a run's seconds count its value times."""
-        return self.counters.grid.totals((run[0] - self.step, run[1], run[2] if len(run) > 2 else 1) for run in runs)
+        """In each step of the grid."""
+        return self.counters.grid.totals((run[0] - self.step, run[1], 1) for run in runs)
 
     def covered(self, runs: Iterable[Run | Stretch]) -> list[Stretch]:
         return joined(((run[0], run[1]) for run in runs), self.step)
@@ -68,13 +71,25 @@ class Presence:
         return duration(self.timing.interval * 5 // 2)
 
     @cached_property
-    def replicas(self) -> Mapping[Model, Sequence[Run]]:
-        """How many export their metrics."""
-        reader, found = self.counters.reader, defaultdict[Model, list[Run]](list)
+    def _exporting(self) -> Mapping[Key, Sequence[Run]]:
+        reader = self.counters.reader
         now, lately = (by("group", reader.replica, reader.present(within, 2)) for within in ("", self._patience))
-        for labels, runs in self.runs(by("count", self.counters.scope.model, now.and_(lately))).items():
-            found[self.counters.model_of(dict(labels))] += runs
-        return dict(found)
+        return self.runs(now.and_(lately))
+
+    def _grouped(self, owner: Callable[[Mapping[str, str]], T]) -> dict[T, list[Stretch]]:
+        found: dict[T, list[Run]] = defaultdict(list)
+        for labels, runs in self._exporting.items():
+            found[owner(dict(labels))] += runs
+        return {each: self.covered(runs) for each, runs in found.items()}
+
+    @cached_property
+    def replicas(self) -> Mapping[Model, Sequence[Stretch]]:
+        """When each model had a replica that exported its metrics."""
+        return self._grouped(self.counters.model_of)
+
+    @cached_property
+    def hosts(self) -> Mapping[Host, Sequence[Stretch]]:
+        return self._grouped(self.counters.host_of)
 
     @cached_property
     def _answering(self) -> Mapping[Group, Sequence[Run]]:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
 from tokenpager.clients.prometheus import Denied, Series
+from tokenpager.live.history.grid import Grid
 from tokenpager.live.history.runs import Stretch, outside, runs_of
 from tokenpager.live.history.store import History, fetch_range, signs_of_life
 from tokenpager.model import Target
@@ -27,6 +29,10 @@ class Scrapes:
         except Denied:
             self._is_metricsql = False
         self.intervals = {target.name: self._interval(target) for target in self.targets}
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid.over(self.history.window, max(self.intervals.values()))
 
     def fetch(self, expr: Expr, first: int, last: int) -> list[Series]:
         """`expr` is a selector, or a function of one."""

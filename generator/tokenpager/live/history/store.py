@@ -96,6 +96,10 @@ class History:
         """The range that was asked for, from its first data on."""
         return replace(self.asked, start=min(self.starts.values()))
 
+    def of(self, window: Window) -> "History":
+        """Another range, which may have no data."""
+        return replace(self, asked=window, starts=_starts(self.plan, self.prometheus, window, self.progress))
+
     def notes(self) -> list[str]:
         """What limits any answer. Call it last, as it includes the server's warnings so far."""
         notes = []
@@ -107,15 +111,20 @@ class History:
         return notes + [f"Prometheus's answers may be incomplete: {warning}" for warning in self.prometheus.warnings]
 
 
+def _starts(plan: Plan, prometheus: Prometheus, asked: Window, progress: Progress) -> dict[str, float]:
+    starts = {}
+    for index, target in enumerate(plan.targets):
+        progress("Looking for data", index / len(plan.targets))
+        if (start := first_sample(prometheus, plan, target, asked)) is not None and start < asked.end:
+            starts[target.name] = start if start > asked.start + plan.timing.interval else asked.start
+    return starts
+
+
 def open_history(
     plan: Plan, prometheus: Prometheus, asked: Window, progress: Progress, *, must_be_kept: bool = True
 ) -> History:
     """Refuses a range without data and, if it `must_be_kept`, one whose start retention has deleted."""
-    starts = {}
-    for index, target in enumerate(plan.targets):
-        progress("Looking for data", index / len(plan.targets))
-        if (start := first_sample(prometheus, plan, target, asked)) is not None:
-            starts[target.name] = start if start > asked.start + plan.timing.interval else asked.start
+    starts = _starts(plan, prometheus, asked, progress)
     kept, now = prometheus.retention() or math.inf, time.time()
     first = min(starts.values(), default=now)
     # Blocks are deleted whole, so up to a tenth more survives. Anything older was backfilled.

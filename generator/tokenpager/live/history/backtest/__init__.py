@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tokenpager import names
 from tokenpager.live.history.backtest import promtool
-from tokenpager.live.history.backtest.graph import ALERTS, Rule, selectors
+from tokenpager.live.history.backtest.graph import ALERTS, Rule, seconds, selectors
 from tokenpager.live.history.backtest.replay import Replay, Supply
 from tokenpager.live.history.backtest.routing import Firing, deliver
 from tokenpager.live.history.backtest.stages import HANDED_ON, LONGEST_FAST_WINDOW, Stages, stages
@@ -191,8 +191,8 @@ class _Backtester:
 
     def _history_needed(self, rule: Rule) -> int:
         """Its `for`, or the longest window of a burn rate that it reads."""
-        behind = self.stages.graph.behind([rule]) if names.SLO in rule.labels else []
-        windows = (reach for each in behind if names.WINDOW in each.labels for _, reach in selectors(each.expr))
+        read = self.stages.graph.reads[rule] if names.SLO in rule.labels else []
+        windows = (seconds(each.labels.get(names.WINDOW, "")) for each, _ in read)
         return max((rule.alert.for_ if rule.alert else 0, *windows))
 
     def _notes(self) -> Iterator[str]:

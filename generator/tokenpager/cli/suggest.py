@@ -1,0 +1,31 @@
+"""`tokenpager suggest`."""
+
+from decimal import Decimal
+
+import click
+
+from tokenpager.cli.history import HistoryOptions, history_options, parsed
+from tokenpager.live.history.suggest import suggest, summary, with_pages
+from tokenpager.units import parse_percent
+
+
+@click.command()
+@history_options
+@click.option(
+    "--objective",
+    **parsed("PERCENT", parse_percent),
+    default="99%",
+    help="Propose the lowest bucket edge that achieved at least this. Default: 99%.",
+)
+@click.option("--no-pages", is_flag=True, help="Do not count pages. That takes most of the time, and needs promtool.")
+def command(options: HistoryOptions, objective: Decimal, no_pages: bool) -> None:
+    """Propose SLOs from what the history in Prometheus achieved, and count the pages that each would have cost.
+
+    It only reads, and needs only the engines' own metrics. It proposes nothing from too few requests.
+    """
+    with options.open() as history:
+        found = suggest(history, objective)
+        found, replayed = (found, ()) if no_pages else with_pages(history, found)
+    notes = [*summary.notes(history, found), *replayed]
+    options.show(history, summary.as_text(history, found), summary.as_data(history, found) | {"notes": notes})
+    options.save(lambda: summary.as_html(history, found, notes))
