@@ -14,6 +14,8 @@ from random import Random
 from statistics import median
 
 from benchmarks.paging_cases import FAULT_SECONDS, FAULTS, FOUR_TIMES_SOONER, HEALTHY, HOUR, Address
+from benchmarks.paging_healthy import batches
+from benchmarks.paging_outages import report_outages
 from tests.support.promtool import Firing, firings, groups_for
 from tests.support.simulator import scraped
 from tests.support.specs import plan_of
@@ -144,11 +146,11 @@ def report_faults(history: int, runs: int) -> bool:
     return passed
 
 
-def report_healthy(runs: int) -> bool:
+def report_healthy(runs: int, intervals: tuple[int, ...]) -> bool:
     print(f"\nHours with a page, of {runs * len(HEALTHY):,} healthy hours\n")
     print("| Scrape interval | tokenpager | Workbook |\n|---|---|---|")
     ours = []
-    for interval, fired in false_pages(runs, (15, 30, 60)).items():
+    for interval, fired in false_pages(runs, intervals).items():
         ours += [(interval, firing) for firing in fired if firing.name != BASELINE]
         hours = [len({f.labels["run"] for f in fired if (f.name == BASELINE) == theirs}) for theirs in (False, True)]
         print(f"| {interval} s | {hours[0]} | {hours[1]} |")
@@ -157,13 +159,28 @@ def report_healthy(runs: int) -> bool:
     return not ours
 
 
+def report_trace(hours: int) -> bool:
+    watched, fired = 0, []
+    for batch in batches(hours):
+        watched, fired = watched + batch.hours, fired + batch.pages()
+    print(f"\n{len(fired)} pages in {watched:,} healthy hours of Azure's trace", *fired, sep="\n")
+    return not fired
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--fault-runs", type=int, default=10, help="of each fault")
     parser.add_argument("--healthy-runs", type=int, default=100, help="hours of each healthy case")
+    parser.add_argument("--intervals", type=int, nargs="+", default=(15, 30, 60), help="between those hours' scrapes")
+    parser.add_argument("--trace-hours", type=int, default=1000, help="healthy hours of the second generator")
     options = parser.parse_args()
-    results = [report_faults(history, options.fault_runs) for history in (HOUR, 300) if options.fault_runs]
-    results.append(report_healthy(options.healthy_runs))
+    results = []
+    if options.fault_runs:
+        results += [*(report_faults(history, options.fault_runs) for history in (HOUR, 300)), report_outages()]
+    if options.healthy_runs:
+        results.append(report_healthy(options.healthy_runs, tuple(options.intervals)))
+    if options.trace_hours:
+        results.append(report_trace(options.trace_hours))
     print("\nAll bars met." if all(results) else "\nA bar was missed.")
     sys.exit(not all(results))
 

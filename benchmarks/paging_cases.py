@@ -49,6 +49,18 @@ def all_requests_failing(random: Random, onset: float) -> list[Address]:
     return [Address([Server(_during(_steady(random, onset), onset, fails=True))])]
 
 
+def thirty_percent_errors(random: Random, onset: float) -> list[Address]:
+    requests = _steady(random, onset)
+    failing = zip(requests, _during(requests, onset, fails=True), strict=True)
+    return [Address([Server([failed if random.random() < 0.3 else served for served, failed in failing])])]
+
+
+def one_replica_of_three_failing(random: Random, onset: float) -> list[Address]:
+    rate = random.uniform(0.2, 0.7)
+    broken, *others = (chat(random, rate, 0, onset + 2 * FAULT_SECONDS) for _ in range(3))
+    return [Address([Server(requests)]) for requests in (_during(broken, onset, fails=True), *others)]
+
+
 def queue_collapse(random: Random, onset: float) -> list[Address]:
     """Throughput holds, and every request waits five seconds."""
     return [Address([Server(_during(_steady(random, onset), onset, delay=5))])]
@@ -136,6 +148,8 @@ FAULTS = {
     hang_while_busy: 120,
     hang_with_gauges_at_zero: 120,
     all_requests_failing: 120,
+    thirty_percent_errors: 180,
+    one_replica_of_three_failing: 180,
     queue_collapse: 120,
     overload_with_impatient_clients: 180,
 }

@@ -1,23 +1,85 @@
-"""False pages in healthy hours, from each of the two generators."""
+"""Pages in the healthy hours of the trace-driven generator."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import dataclass
 from math import ceil
 from random import Random
 
 from benchmarks import paging_trace as trace
 from tests.support.promtool import Firing, firings, groups_for
 from tests.support.specs import plan_of
-from tokenpager.model import AlertingRule
 
 INTERVAL = 15
-BATCH = 19  # runs of each case in one promtool process; odd, so that the drift alternates
+# Runs of each case in one promtool process, which has a fixed cost for each rule and step.
+BATCH = 18
 # Scrapes slide past the evaluations, so that every run meets every lag between the two.
 DRIFT_MS = 100
 ERROR_SLO = {"answered": {"signal": "errors", "objective": "99.9%"}}
-LATENCY_SLOS = {
-    "queue": {"signal": "queue_time", "under": "2s", "objective": "99%"},
-    "first_token": {"signal": "time_to_first_token", "under": "10s", "objective": "99%"},
-}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One Prometheus, which watches a fleet for each case and seed."""
+
+    offline: bool
+    number: int
+    size: int = BATCH
+
+    @property
+    def runs(self) -> dict[str, trace.Case]:
+        seeds = range(self.number * self.size, (self.number + 1) * self.size)
+        cases = trace.OFFLINE if self.offline else trace.INTERACTIVE
+        return {f"{case.__name__}-{seed}": case for case in cases for seed in seeds}
+
+    @property
+    def hours(self) -> int:
+        return len(self.runs) * trace.SECONDS // 3600
+
+    @property
+    def drift_ms(self) -> int:
+        return DRIFT_MS if self.number % 4 in (1, 2) else -DRIFT_MS
+
+    @property
+    def times(self) -> list[float]:
+        step = INTERVAL + self.drift_ms / 1000
+        return [index * step for index in range(int(trace.SECONDS / step) + 1)]
+
+    @property
+    def prometheus_off(self) -> range:
+        """The scrapes that it misses: every other Prometheus restarts once."""
+        if self.number % 2:
+            return range(0)
+        random, scrapes = Random(self.number), len(self.times)
+        first = random.randrange(scrapes // 4, scrapes * 3 // 4)
+        return range(first, first + random.randint(2, 4))
+
+    def series(self) -> list[trace.Series]:
+        found, times = [], self.times
+        for run, case in self.runs.items():
+            random = Random(run)
+            for number, replica in enumerate(trace.healthy_run(case, random, times)):
+                losses = trace.lost_scrapes(random, len(times), self.prometheus_off)
+                stored = trace.stored(replica, f"host{number}", times, *losses)
+                found += [(labels | {"job": "fleet", "run": run}, values) for labels, values in stored]
+        return found
+
+    def rules(self) -> list[dict]:
+        """Only the pages, and what they read."""
+        targets = {"fleet": {"engine": "vllm", "selector": {"job": "fleet"}}}
+        spec = {"labels": {"group_by": ["run"]}, "targets": targets, "slos": ERROR_SLO}
+        plan = plan_of(spec | {"default_slos": not self.offline})
+        return groups_for(plan, lambda rule: getattr(rule, "severity", "") == "page")
+
+    def pages(self) -> list[Firing]:
+        groups, off, step = self.rules(), self.prometheus_off, self.times[1]
+        if off:
+            groups = _restarted(groups, (off.start - 0.5) * step, (off.stop - 0.5) * step)
+        # A server that never comes up must page, or quiet hours would prove nothing.
+        control = ({"__name__": "up", "job": "fleet", "run": "control", "instance": "a"}, [0] * len(self.times))
+        fired, _ = firings(groups, [*self.series(), control], INTERVAL, trace.SECONDS, drift_ms=self.drift_ms)
+        healthy = [firing for firing in fired if firing.labels.get("run") != "control"]
+        assert len(healthy) < len(fired), "the control did not page"
+        return healthy
 
 
 def _restarted(groups: list[dict], stopped: float, back: float) -> list[dict]:
@@ -26,38 +88,8 @@ def _restarted(groups: list[dict], stopped: float, back: float) -> list[dict]:
     return [g | {"rules": [r | {"expr": f"({r['expr']})\nunless on () ({off})"} for r in g["rules"]]} for g in groups]
 
 
-def trace_pages(cases: tuple[Callable, ...], seeds: range, restart: bool) -> list[Firing]:
-    """One Prometheus, which watches a fleet for each case and seed."""
-    slos = ERROR_SLO if set(cases) <= set(trace.OFFLINE) else ERROR_SLO | LATENCY_SLOS
-    targets = {"fleet": {"engine": "vllm", "selector": {"job": "fleet"}}}
-    plan = plan_of({"labels": {"group_by": ["run"]}, "targets": targets, "slos": slos})
-    groups = groups_for(plan, lambda rule: isinstance(rule, AlertingRule) and rule.severity == "page")
-    drift = DRIFT_MS if seeds.start % 2 else -DRIFT_MS
-    step = INTERVAL + drift / 1000
-    times = [index * step for index in range(int(trace.SECONDS / step) + 1)]
-    off = range(0)
-    if restart:
-        random = Random(seeds.start)
-        first = random.randrange(len(times) // 4, len(times) * 3 // 4)
-        off = range(first, first + random.randint(2, 4))
-        groups = _restarted(groups, (off.start - 0.5) * step, (off.stop - 0.5) * step)
-    read, series = str(groups), []
-    for run, case in ((f"{case.__name__}-{seed}", case) for case in cases for seed in seeds):
-        random = Random(run)
-        for number, replica in enumerate(trace.healthy_run(case, random, times)):
-            losses = trace.lost_scrapes(random, len(times), off)
-            for labels, values in trace.stored(replica, f"host{number}", times, *losses):
-                if labels["__name__"].removeprefix("vllm:").removesuffix("_total") in read:
-                    series.append((labels | {"job": "fleet", "run": run}, values))
-    return firings(groups, series, INTERVAL, trace.SECONDS, drift_ms=drift)[0]
-
-
-def trace_hours(hours: int) -> tuple[int, list[Firing]]:
-    """At least that many hours, shared equally by the cases; Prometheus restarts once in every other batch."""
-    cases = len(trace.INTERACTIVE + trace.OFFLINE)
-    seeds = range(ceil(hours * 3600 / trace.SECONDS / cases))
-    fired = []
-    for number, first in enumerate(seeds[::BATCH]):
-        for kind in (trace.INTERACTIVE, trace.OFFLINE):
-            fired += trace_pages(kind, seeds[first : first + BATCH], restart=number % 2 == 0)
-    return len(seeds) * cases * trace.SECONDS // 3600, fired
+def batches(hours: int) -> Iterator[Batch]:
+    """At least that many hours, shared equally by the cases."""
+    seeds = ceil(hours * 3600 / trace.SECONDS / len(trace.INTERACTIVE + trace.OFFLINE))
+    for number in range(ceil(seeds / BATCH)):
+        yield from (Batch(offline, number, min(seeds, BATCH)) for offline in (False, True))

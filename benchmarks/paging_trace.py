@@ -75,6 +75,9 @@ class Replica:
     listed: float = 0  # when service discovery first has it
 
 
+Case = Callable[[Random], list[Replica]]
+
+
 def conversation(random: Random) -> list[Replica]:
     hardware = random.choice((FAST_GPU, SLOW_GPU, CPU))
     return [Replica(Engine(hardware), _users(random, "conversation", hardware)) for _ in range(random.choice((1, 2)))]
@@ -153,7 +156,7 @@ def is_healthy(log: list[Call]) -> bool:
     return late < max(10, 0.05 * len(log))
 
 
-def healthy_run(case: Callable[[Random], list[Replica]], random: Random, times: list[float]) -> list[Replica]:
+def healthy_run(case: Case, random: Random, times: list[float]) -> list[Replica]:
     """A run in which the fleet was really too small for its traffic is drawn again."""
     while True:
         replicas = case(random)

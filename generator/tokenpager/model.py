@@ -71,6 +71,8 @@ class Source:
     lazy: bool = False  # may be absent until a request has finished, and not after
     edges_vary: bool = False  # the server's other settings decide its buckets
     additive: bool = False  # makes its signal additive for this exporter
+    streams_only: str | None = None  # the label that tells streamed requests; `matchers` leaves out the others
+    health_checks: bool = False  # it also counts the health checks that an idle server answers
     source_only: bool = False  # in none of our fixtures
     outer_prefixes: tuple[str, ...] = ()  # its exporter's
 

@@ -27,11 +27,11 @@ route:
       repeat_interval: 4h
       routes:
         - matchers:
-            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|RequestsFailing"
+            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing"
           group_by:
             - target
         - matchers:
-            - alertname=~"RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere"
+            - alertname=~"RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere"
           group_by:
             - target
         - matchers:
@@ -69,7 +69,7 @@ inhibit_rules:
       - alertname="TargetVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -77,7 +77,7 @@ inhibit_rules:
       - alertname="ReplicasBelowMinimum"
       - severity="page"
     target_matchers:
-      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -85,7 +85,7 @@ inhibit_rules:
       - alertname="ModelVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"EngineStalled|HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -94,7 +94,7 @@ inhibit_rules:
       - alertname="EngineStalled"
       - severity="page"
     target_matchers:
-      - alertname=~"HandoverStuck|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -103,7 +103,16 @@ inhibit_rules:
       - alertname="HandoverStuck"
       - severity="page"
     target_matchers:
-      - alertname=~"RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="OutputCorrupted"
+      - severity="page"
+    target_matchers:
+      - alertname=~"RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -112,7 +121,7 @@ inhibit_rules:
       - alertname="RequestsFailing"
       - severity="page"
     target_matchers:
-      - alertname=~"RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -121,7 +130,7 @@ inhibit_rules:
       - alertname="RankStalled"
       - severity="page"
     target_matchers:
-      - alertname=~"CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -130,7 +139,7 @@ inhibit_rules:
       - alertname="CrashLooping"
       - severity="page"
     target_matchers:
-      - alertname=~"DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -139,7 +148,7 @@ inhibit_rules:
       - alertname="DecodingSlow"
       - severity="page"
     target_matchers:
-      - alertname=~"BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -148,7 +157,7 @@ inhibit_rules:
       - alertname="BacklogStuck"
       - severity="page"
     target_matchers:
-      - alertname=~"ClientsGivingUp|SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -157,13 +166,22 @@ inhibit_rules:
       - alertname="ClientsGivingUp"
       - severity="page"
     target_matchers:
-      - alertname=~"SloBurnSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
       - model_name
   - source_matchers:
       - alertname="SloBurnSevere"
+      - severity="page"
+    target_matchers:
+      - alertname=~"ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="ErrorRateSevere"
       - severity="page"
     target_matchers:
       - alertname=~"ErrorRateHigh|SloBurnFast"

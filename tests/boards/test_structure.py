@@ -17,7 +17,7 @@ DASHBOARDS = every_dashboard()
 ENGINES = sorted(load_catalogue().engines)
 UIDS = {value for name, value in vars(names).items() if name.startswith("BOARD_")}
 # These only feed rules and other panels.
-INTERNAL_SIGNALS = {"completions", "progress", "response_time", "awake", "start_time"}
+INTERNAL_SIGNALS = {"completions", "first_tokens", "progress", "response_time", "awake", "start_time"}
 
 
 def queries_of(dashboard):
@@ -107,7 +107,12 @@ def test_queries_stay_short_however_large_the_fleet():
     targets = {f"t{n}": {"engine": "vllm", "urls": [f"host-{n}-{m}:1" for m in range(10)]} for n in range(40)}
     plan = plan_of({"targets": targets})
     for render, longest in ((grafana.recorded, 900), (grafana.portable, 2000)):
-        assert max(len(query) for dashboard in render(plan).values() for query in queries_of(dashboard)) < longest
+        queries = [query for dashboard in render(plan).values() for query in queries_of(dashboard)]
+        # Without rules, each budget has to work out for itself which requests got nothing.
+        budgets = {query for query in queries if "[6h:" in query and render is grafana.portable}
+        assert max(map(len, set(queries) - budgets)) < longest
+        assert len(budgets) <= 4 and all(len(query) < 3500 for query in budgets)
+        assert sum(len(query) > 600 for query in queries) < 0.4 * len(queries)
 
 
 def test_the_specs_text_is_no_variable_and_no_markup():

@@ -85,6 +85,7 @@ def _as_sglang(history):
         "generation_tokens_total": "realtime_tokens_total",
         "request_queue_time_seconds_bucket": "queue_time_seconds_bucket",
         "time_to_first_token_seconds_bucket": "time_to_first_token_seconds_bucket",
+        "time_to_first_token_seconds_count": "time_to_first_token_seconds_count",
         "e2e_request_latency_seconds_count": "e2e_request_latency_seconds_count",
     }
     named = {own["__name__"]: (own, values) for own, values in history.series}

@@ -6,6 +6,8 @@ from math import inf
 from tests.scenarios.series import switch
 
 WITHIN_2M, WITHIN_3M = (5, 7), (5, 7.75)  # the latter leaves 15 s for the lag between a scrape and an evaluation
+# Alertmanager holds back the second while the first fires.
+FAILING = {"RequestsFailing": WITHIN_2M, "ErrorRateSevere": WITHIN_3M}
 
 
 @dataclass(frozen=True)

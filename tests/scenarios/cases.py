@@ -4,8 +4,8 @@
 No other alert may fire. `near` names the alerts that a quiet scenario comes close to.
 """
 
-from tests.scenarios import outages
-from tests.scenarios.case import WITHIN_2M, Case, after, quiet
+from tests.scenarios import failures, outages
+from tests.scenarios.case import FAILING, WITHIN_2M, WITHIN_3M, Case, after, quiet
 from tests.scenarios.series import (
     Counter,
     from_probe,
@@ -174,12 +174,16 @@ REQUESTS = [
     Case(
         "every request fails, from an error series that is born then",
         vllm(requests=after(60, 0, 15), running=0, failing=switch(only(60, start=5), 15, 0)),
-        {"RequestsFailing": WITHIN_2M, "ErrorRateHigh": (10, 11)},
+        FAILING | {"ErrorRateHigh": (10, 11)},
         ends_by=16,
     ),
-    Case("streams fail after a 200", vllm(failing_streams=after(0, 60, 9)), {"RequestsFailing": WITHIN_2M}, ends_by=10),
+    Case("streams fail after a 200", vllm(failing_streams=after(0, 60, 9)), FAILING, ends_by=10),
     # 20% errors fill 5% of a 3-minute window after 45 s, and the hold is 5 minutes.
-    Case("20% errors", vllm(requests=48, failing=after(0, 12)), {"ErrorRateHigh": (10, 11.5)}),
+    Case(
+        "20% errors",
+        vllm(requests=48, failing=after(0, 12)),
+        {"ErrorRateSevere": WITHIN_3M, "ErrorRateHigh": (10, 11.5)},
+    ),
     Case("the queue collapses", vllm(queued_long=after(0, 60, 10)), {"SloBurnSevere": WITHIN_2M}, ends_by=11),
     # 14.4% of the 5m window 6 minutes earlier is reached at 5 + 2.4 + 6, and the hold is 2 minutes.
     Case("30% queued too long", vllm(queued_long=after(0, 18)), {"SloBurnFast": (15, 16)}),
@@ -225,7 +229,7 @@ GPUS = [
     Case("too hot", gpu("FI_DEV_GPU_TEMP", after(60, 92)), {"GpuOverheating": (15, 15)}),
 ]
 
-CASES = [*REPLICAS, *STALLS, *PROBED, *REQUESTS, *TICKETS, *GPUS, *outages.CASES]
+CASES = [*REPLICAS, *STALLS, *PROBED, *REQUESTS, *TICKETS, *GPUS, *outages.CASES, *failures.CASES]
 
 
 def reloads(program, succeeded, **group):

@@ -112,6 +112,12 @@ PREFILL = [
     Case("a hang with one of two decoding", after_short_requests(2, "finished"), {"EngineStalled": (6, 6)}),
     Case("clients give up within the allowance", prefill(10, abandoned=after(0, 12, 10)), {"EngineStalled": (5, 6.5)}),
     Case(
+        "clients give up on a hang with gauges at zero, and then stay away",
+        idle_vllm(abandoned=after(0, 12, 8)),
+        {"EngineStalled": (5, 6.5)},
+        lasts_until=17,
+    ),
+    Case(
         "clients give up while the probe waits",
         prefill(10, "probed", abandoned=after(0, 12, 10)) + probe(switch("serving", 5.75, "waiting", 10)),
         {"EngineStalled": (5, 6.5)},

@@ -43,6 +43,11 @@ def series(name, value, alive=1, **labels):
     return [sample]
 
 
+def sampled(samples, minutes, **labels):
+    times = [seconds / 60 for seconds in range(0, minutes * 60 + 1, INTERVAL)]
+    return [(own | labels, values) for own, values in (sample(times) for sample in samples)]
+
+
 def silent(samples, start, until=inf):
     """No sample arrives in these minutes, and no stale marker."""
 

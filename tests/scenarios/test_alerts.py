@@ -4,7 +4,7 @@ from functools import cache
 import pytest
 
 from tests.scenarios.cases import ALONE, CASES, SPEC
-from tests.scenarios.series import INTERVAL, Counter, series, vllm
+from tests.scenarios.series import INTERVAL, Counter, sampled, series, vllm
 from tests.support.promtool import firings, groups_for, run_test
 from tests.support.specs import plan_of
 from tests.support.tools import PROMETHEUS_MAJORS, ROOT
@@ -13,11 +13,6 @@ from tokenpager.monitors.alerts import ALERTS
 
 MINUTES = 17
 each_prometheus = pytest.mark.parametrize("major", PROMETHEUS_MAJORS)
-
-
-def sampled(samples, minutes, **labels):
-    times = [seconds / 60 for seconds in range(0, minutes * 60 + 1, INTERVAL)]
-    return [(own | labels, values) for own, values in (sample(times) for sample in samples)]
 
 
 def fired_and_rendered(groups, series, minutes, major):

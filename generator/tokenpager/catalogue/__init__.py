@@ -110,8 +110,9 @@ def _signal(name: str, entry: SignalEntry, custom: bool = False) -> Signal:
 
 def _sources(entries: Sequence[SourceEntry], exporter: Engine) -> tuple[Source, ...]:
     def source(entry: SourceEntry) -> Source:
+        streams = {entry.streams_only: "true|"} if entry.streams_only else {}
         converted: dict[str, Any] = {
-            "matchers": dict(sorted(entry.matchers.items())),
+            "matchers": dict(sorted((entry.matchers | streams).items())),
             "counted": dict(sorted(entry.counted.items())),
             "valid": tuple(entry.valid) if entry.valid else None,
             "layouts": tuple(map(tuple, entry.buckets)),

@@ -57,6 +57,8 @@ class SourceEntry(Section):
     optional_until: Text | None = Field(None, description="The last release that some settings leave without it.")
     lazy: bool = Field(False, description="May be absent until a request has finished, and not after.")
     edges_vary: bool = Field(False, description="The server's other settings decide its buckets.")
+    streams_only: LabelName | None = Field(None, description="Leave out the series in which this label is `false`.")
+    health_checks: bool = Field(False, description="It also counts the health checks that an idle server answers.")
     source_only: bool = Field(False, description="Known from the exporter's source code, and in none of our fixtures.")
 
 

@@ -46,6 +46,8 @@ signals:
     {type: counter, unit: requests, description: Running requests evicted for lack of KV cache.}
   finish_reasons:
     {type: counter, unit: requests, breakdown: reason, description: Finished sequences by why they ended.}
+  first_tokens:
+    {type: counter, unit: requests, description: "Requests past their first output, where time_to_first_token leaves some out."}
   completions:
     {type: counter, unit: count, description: "Rises whenever a request finishes, by an amount that depends on the engine."}
   progress:
@@ -58,6 +60,8 @@ signals:
     {type: counter, unit: requests, title: Responses with a 2xx status, description: Includes requests that the client gave up on.}
   errors:
     {type: counter, unit: requests, share_of: responses, additive: true, description: "5xx responses, and requests that ended in an error after a 200."}
+  corrupted:
+    {type: counter, unit: requests, title: Corrupted answers, description: Finished requests that had NaN values in their logits.}
   aborts:
     {type: counter, unit: requests, title: Aborted requests, description: Requests that the engine counts as given up by their clients.}
   response_time:

@@ -10,6 +10,8 @@ from tokenpager.monitors.alerts import (
     alerting_rules,
     blind_spots,
     check_thresholds,
+    corruption,
+    counters,
     error_ratio,
     estimates,
     failures,
@@ -24,6 +26,21 @@ from tokenpager.monitors.alerts import (
 from tokenpager.monitors.boards import rules as board_rules
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
+
+# Each may read what those before it record.
+_TOPICS = (
+    counters,
+    error_ratio,
+    stalls,
+    partial_stalls,
+    slow_decoding,
+    restarts,
+    failures,
+    corruption,
+    slos,
+    estimates,
+    blind_spots,
+)
 
 
 def rule_files(plan: Plan) -> dict[str, tuple[RuleGroup, ...]]:
@@ -44,11 +61,10 @@ def each_rule_file(plan: Plan) -> Iterator[tuple[str, tuple[RuleGroup, ...]]]:
 def _target_group(plan: Plan, target: Target) -> RuleGroup:
     """One group, in dependency order: an alert in another group would read its inputs up to an interval late."""
     scope = Scope(plan, target)
-    topics = (error_ratio, stalls, partial_stalls, slow_decoding, restarts, failures, slos, estimates, blind_spots)
     rules: tuple[RecordingRule | AlertingRule, ...] = (
         *replicas.recording_rules(scope),
         *_copies(scope),
-        *(rule for topic in topics for rule in topic.recording_rules(scope)),
+        *(rule for topic in _TOPICS for rule in topic.recording_rules(scope)),
         *alerting_rules(plan, "target", scope),
     )
     labelled = tuple(replace(rule, labels={names.TARGET: target.name, **rule.labels}) for rule in rules)

@@ -6,7 +6,7 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.model import RecordingRule, RuleGroup, Signal
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Matcher, any_of, by, call, equals, select, set_label
+from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, select, set_label
 
 QUANTILES = (Decimal("0.5"), Decimal("0.95"), Decimal("0.99"))
 
@@ -24,11 +24,17 @@ def groups(plan: Plan) -> tuple[RuleGroup, ...]:
     )
 
 
+def rate(plan: Plan, copy: Selector) -> Expr:
+    """Without the replicas whose counters jump back and forth."""
+    rates = call("rate", copy.over(plan.timing.rate_window))
+    return rates.unless(select(names.REPLICA_COUNTERS_UNRELIABLE)).on(*plan.labels.of_host)
+
+
 def _values(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     kept = tuple(filter(None, [signal.breakdown]))
     for stem in (signal.stem(suffix) for suffix in signal.suffixes if suffix != "_bucket"):
         copy = select(names.copy(stem))
-        values = copy if signal.type == "gauge" else call("rate", copy.over(plan.timing.rate_window))
+        values = copy if signal.type == "gauge" else rate(plan, copy)
         yield RecordingRule(names.per_replica(stem), by(signal.operator, (*plan.labels.of_replica, *kept), values))
         yield RecordingRule(
             names.per_model(stem), by(signal.operator, (*plan.labels.of_model, *kept), select(names.per_replica(stem)))
@@ -42,7 +48,7 @@ def _distribution(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     samples = by("sum", (*model, "le"), call("count_over_time", copy))
     all_samples = by("sum", model, call("count_over_time", copy.where(_EVERYTHING)))
     shared = samples.at_least(all_samples).on(*model).group_left()
-    yield RecordingRule(names.per_model(stem), by("sum", (*model, "le"), call("rate", copy)).and_(shared))
+    yield RecordingRule(names.per_model(stem), by("sum", (*model, "le"), rate(plan, copy)).and_(shared))
 
     buckets = select(names.per_model(stem))
     total = by("max", model, buckets).above(0)

@@ -32,6 +32,10 @@ class Timing:
         return max(seconds, steps * self.interval)
 
     @property
-    def rate_window(self) -> str:
+    def rate_seconds(self) -> int:
         """What the recorded rates and quantiles behind dashboards look back over."""
-        return duration(max(120, 4 * self.interval))
+        return max(120, 4 * self.interval)
+
+    @property
+    def rate_window(self) -> str:
+        return duration(self.rate_seconds)

@@ -98,6 +98,15 @@ class Reader:
         """All of the signal's sources as they are, for questions about labels, or about whether a value fell."""
         return self.any_source((source, suffix) for source in self.engine.sources.get(name, ()))
 
+    def edges(self, name: str) -> list[Selector]:
+        """A histogram's buckets, for their `le` alone. Reading one twice does no harm, so any prefix will do."""
+        sources = self.engine.sources.get(name, ())
+        pattern = "|".join(".*" * bool(s.outer_prefixes) + s.metric.replace(":", ".") + "_bucket" for s in sources)
+        return [
+            select_any(sorted(found.metrics()), *found.without("__name__").matchers, pattern=pattern)
+            for found in self.scraped(name, "_bucket")
+        ]
+
     def gpus(self, name: str, function: str = "", *, labels: Labels, window: str = "") -> Expr:
         """By `labels`, which may be any of `names.GPU_LABELS`. A GPU that pods share is listed once for each."""
         values = self.gpu_renamed(self.series(name, "", function, window), labels)

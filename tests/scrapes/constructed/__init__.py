@@ -16,7 +16,14 @@ _COLLECTORS = {
 _SGLANG_HTTP = ("_HttpRequestMetrics", "add_prometheus_track_response_middleware")
 # SGLang has no series for these until the event happens.
 _SGLANG_EVENTS = ("aborted", "failed", "retracted_requests", "cached_tokens")
-_VALUES = {"engine": "0", "status_code": "200", "endpoint": "/v1/completions", "priority": "", "method": "POST"}
+_VALUES = {
+    "is_streaming": "true",
+    "engine": "0",
+    "status_code": "200",
+    "endpoint": "/v1/completions",
+    "priority": "",
+    "method": "POST",
+}
 _SIZES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000)
 _GRAPH_SIZES = (1, 2, 4, 8, 16, 24, 32, 40)
 

@@ -4,11 +4,19 @@ groups:
     interval: 15s
     rules:
       - record: tokenpager:queue_time_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:queue_time_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:queue_time_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:queue_time_sum:by_model
         expr: sum by (target, model_name) (tokenpager:queue_time_sum:by_replica)
       - record: tokenpager:queue_time_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:queue_time_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:queue_time_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:queue_time_count:by_model
         expr: sum by (target, model_name) (tokenpager:queue_time_count:by_replica)
       - record: tokenpager:running:by_replica
@@ -20,99 +28,195 @@ groups:
       - record: tokenpager:waiting:by_model
         expr: sum by (target, model_name) (tokenpager:waiting:by_replica)
       - record: tokenpager:iteration_tokens_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:iteration_tokens_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:iteration_tokens_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:iteration_tokens_sum:by_model
         expr: sum by (target, model_name) (tokenpager:iteration_tokens_sum:by_replica)
       - record: tokenpager:iteration_tokens_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:iteration_tokens_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:iteration_tokens_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:iteration_tokens_count:by_model
         expr: sum by (target, model_name) (tokenpager:iteration_tokens_count:by_replica)
       - record: tokenpager:time_to_first_token_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_to_first_token_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_to_first_token_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_to_first_token_sum:by_model
         expr: sum by (target, model_name) (tokenpager:time_to_first_token_sum:by_replica)
       - record: tokenpager:time_to_first_token_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_to_first_token_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_to_first_token_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_to_first_token_count:by_model
         expr: sum by (target, model_name) (tokenpager:time_to_first_token_count:by_replica)
       - record: tokenpager:inter_token_latency_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:inter_token_latency_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:inter_token_latency_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:inter_token_latency_sum:by_model
         expr: sum by (target, model_name) (tokenpager:inter_token_latency_sum:by_replica)
       - record: tokenpager:inter_token_latency_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:inter_token_latency_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:inter_token_latency_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:inter_token_latency_count:by_model
         expr: sum by (target, model_name) (tokenpager:inter_token_latency_count:by_replica)
       - record: tokenpager:time_per_output_token_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_per_output_token_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_per_output_token_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_per_output_token_sum:by_model
         expr: sum by (target, model_name) (tokenpager:time_per_output_token_sum:by_replica)
       - record: tokenpager:time_per_output_token_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_per_output_token_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_per_output_token_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_per_output_token_count:by_model
         expr: sum by (target, model_name) (tokenpager:time_per_output_token_count:by_replica)
       - record: tokenpager:prefill_time_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prefill_time_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prefill_time_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prefill_time_sum:by_model
         expr: sum by (target, model_name) (tokenpager:prefill_time_sum:by_replica)
       - record: tokenpager:prefill_time_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prefill_time_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prefill_time_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prefill_time_count:by_model
         expr: sum by (target, model_name) (tokenpager:prefill_time_count:by_replica)
       - record: tokenpager:decode_time_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:decode_time_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:decode_time_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:decode_time_sum:by_model
         expr: sum by (target, model_name) (tokenpager:decode_time_sum:by_replica)
       - record: tokenpager:decode_time_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:decode_time_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:decode_time_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:decode_time_count:by_model
         expr: sum by (target, model_name) (tokenpager:decode_time_count:by_replica)
       - record: tokenpager:e2e_latency_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:e2e_latency_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:e2e_latency_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:e2e_latency_sum:by_model
         expr: sum by (target, model_name) (tokenpager:e2e_latency_sum:by_replica)
       - record: tokenpager:e2e_latency_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:e2e_latency_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:e2e_latency_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:e2e_latency_count:by_model
         expr: sum by (target, model_name) (tokenpager:e2e_latency_count:by_replica)
       - record: tokenpager:prompt_tokens_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prompt_tokens_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prompt_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prompt_tokens_total:by_model
         expr: sum by (target, model_name) (tokenpager:prompt_tokens_total:by_replica)
       - record: tokenpager:generation_tokens_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:generation_tokens_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:generation_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:generation_tokens_total:by_model
         expr: sum by (target, model_name) (tokenpager:generation_tokens_total:by_replica)
       - record: tokenpager:request_prompt_tokens_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_prompt_tokens_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_prompt_tokens_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_prompt_tokens_sum:by_model
         expr: sum by (target, model_name) (tokenpager:request_prompt_tokens_sum:by_replica)
       - record: tokenpager:request_prompt_tokens_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_prompt_tokens_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_prompt_tokens_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_prompt_tokens_count:by_model
         expr: sum by (target, model_name) (tokenpager:request_prompt_tokens_count:by_replica)
       - record: tokenpager:request_generation_tokens_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_generation_tokens_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_generation_tokens_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_generation_tokens_sum:by_model
         expr: sum by (target, model_name) (tokenpager:request_generation_tokens_sum:by_replica)
       - record: tokenpager:request_generation_tokens_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_generation_tokens_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_generation_tokens_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_generation_tokens_count:by_model
         expr: sum by (target, model_name) (tokenpager:request_generation_tokens_count:by_replica)
       - record: tokenpager:request_n_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_n_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_n_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_n_sum:by_model
         expr: sum by (target, model_name) (tokenpager:request_n_sum:by_replica)
       - record: tokenpager:request_n_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_n_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_n_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_n_count:by_model
         expr: sum by (target, model_name) (tokenpager:request_n_count:by_replica)
       - record: tokenpager:request_max_tokens_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_max_tokens_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_max_tokens_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_max_tokens_sum:by_model
         expr: sum by (target, model_name) (tokenpager:request_max_tokens_sum:by_replica)
       - record: tokenpager:request_max_tokens_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_max_tokens_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_max_tokens_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_max_tokens_count:by_model
         expr: sum by (target, model_name) (tokenpager:request_max_tokens_count:by_replica)
       - record: tokenpager:kv_cache_usage:by_replica
@@ -120,11 +224,19 @@ groups:
       - record: tokenpager:kv_cache_usage:by_model
         expr: max by (target, model_name) (tokenpager:kv_cache_usage:by_replica)
       - record: tokenpager:prefix_cache_hits_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prefix_cache_hits_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prefix_cache_hits_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prefix_cache_hits_total:by_model
         expr: sum by (target, model_name) (tokenpager:prefix_cache_hits_total:by_replica)
       - record: tokenpager:prefix_cache_queries_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prefix_cache_queries_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prefix_cache_queries_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prefix_cache_queries_total:by_model
         expr: sum by (target, model_name) (tokenpager:prefix_cache_queries_total:by_replica)
       - record: tokenpager:prefix_cache_hit_rate:by_replica
@@ -132,51 +244,107 @@ groups:
       - record: tokenpager:prefix_cache_hit_rate:by_model
         expr: avg by (target, model_name) (tokenpager:prefix_cache_hit_rate:by_replica)
       - record: tokenpager:preemptions_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:preemptions_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:preemptions_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:preemptions_total:by_model
         expr: sum by (target, model_name) (tokenpager:preemptions_total:by_replica)
       - record: tokenpager:finish_reasons_total:by_replica
-        expr: sum by (target, model_name, instance, reason) (rate(tokenpager:finish_reasons_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance, reason) (
+            rate(tokenpager:finish_reasons_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:finish_reasons_total:by_model
         expr: sum by (target, model_name, reason) (tokenpager:finish_reasons_total:by_replica)
       - record: tokenpager:completions_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:completions_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:completions_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:completions_total:by_model
         expr: sum by (target, model_name) (tokenpager:completions_total:by_replica)
       - record: tokenpager:progress_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:progress_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:progress_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:progress_total:by_model
         expr: sum by (target, model_name) (tokenpager:progress_total:by_replica)
       - record: tokenpager:responses_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:responses_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:responses_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:responses_total:by_model
         expr: sum by (target, model_name) (tokenpager:responses_total:by_replica)
       - record: tokenpager:accepted_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:accepted_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:accepted_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:accepted_total:by_model
         expr: sum by (target, model_name) (tokenpager:accepted_total:by_replica)
       - record: tokenpager:errors_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:errors_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:errors_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:errors_total:by_model
         expr: sum by (target, model_name) (tokenpager:errors_total:by_replica)
+      - record: tokenpager:corrupted_total:by_replica
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:corrupted_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
+      - record: tokenpager:corrupted_total:by_model
+        expr: sum by (target, model_name) (tokenpager:corrupted_total:by_replica)
       - record: tokenpager:response_time_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:response_time_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:response_time_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:response_time_sum:by_model
         expr: sum by (target, model_name) (tokenpager:response_time_sum:by_replica)
       - record: tokenpager:response_time_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:response_time_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:response_time_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:response_time_count:by_model
         expr: sum by (target, model_name) (tokenpager:response_time_count:by_replica)
       - record: tokenpager:spec_accepted_tokens_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:spec_accepted_tokens_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:spec_accepted_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:spec_accepted_tokens_total:by_model
         expr: sum by (target, model_name) (tokenpager:spec_accepted_tokens_total:by_replica)
       - record: tokenpager:spec_draft_tokens_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:spec_draft_tokens_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:spec_draft_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:spec_draft_tokens_total:by_model
         expr: sum by (target, model_name) (tokenpager:spec_draft_tokens_total:by_replica)
       - record: tokenpager:kv_transfer_failures_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:kv_transfer_failures_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:kv_transfer_failures_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:kv_transfer_failures_total:by_model
         expr: sum by (target, model_name) (tokenpager:kv_transfer_failures_total:by_replica)
       - record: tokenpager:awake:by_replica
@@ -197,7 +365,10 @@ groups:
     rules:
       - record: tokenpager:queue_time_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:queue_time_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:queue_time_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:queue_time_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:queue_time_bucket{le="+Inf"}[2m]))
       - record: tokenpager:queue_time:edge_share
@@ -259,7 +430,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:iteration_tokens_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:iteration_tokens_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:iteration_tokens_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:iteration_tokens_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:iteration_tokens_bucket{le="+Inf"}[2m]))
       - record: tokenpager:iteration_tokens:edge_share
@@ -321,7 +495,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:time_to_first_token_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:time_to_first_token_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:time_to_first_token_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:time_to_first_token_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:time_to_first_token_bucket{le="+Inf"}[2m]))
       - record: tokenpager:time_to_first_token:edge_share
@@ -383,7 +560,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:inter_token_latency_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:inter_token_latency_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:inter_token_latency_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:inter_token_latency_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:inter_token_latency_bucket{le="+Inf"}[2m]))
       - record: tokenpager:inter_token_latency:edge_share
@@ -445,7 +625,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:time_per_output_token_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:time_per_output_token_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:time_per_output_token_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:time_per_output_token_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (
             count_over_time(tokenpager:time_per_output_token_bucket{le="+Inf"}[2m])
@@ -509,7 +692,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:prefill_time_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:prefill_time_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:prefill_time_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:prefill_time_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:prefill_time_bucket{le="+Inf"}[2m]))
       - record: tokenpager:prefill_time:edge_share
@@ -571,7 +757,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:decode_time_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:decode_time_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:decode_time_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:decode_time_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:decode_time_bucket{le="+Inf"}[2m]))
       - record: tokenpager:decode_time:edge_share
@@ -633,7 +822,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:e2e_latency_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:e2e_latency_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:e2e_latency_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:e2e_latency_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:e2e_latency_bucket{le="+Inf"}[2m]))
       - record: tokenpager:e2e_latency:edge_share
@@ -695,7 +887,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:request_prompt_tokens_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:request_prompt_tokens_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:request_prompt_tokens_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:request_prompt_tokens_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (
             count_over_time(tokenpager:request_prompt_tokens_bucket{le="+Inf"}[2m])
@@ -759,7 +954,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:request_generation_tokens_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:request_generation_tokens_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:request_generation_tokens_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:request_generation_tokens_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (
             count_over_time(tokenpager:request_generation_tokens_bucket{le="+Inf"}[2m])
@@ -823,7 +1021,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:request_n_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:request_n_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:request_n_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:request_n_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:request_n_bucket{le="+Inf"}[2m]))
       - record: tokenpager:request_n:edge_share
@@ -885,7 +1086,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:request_max_tokens_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:request_max_tokens_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:request_max_tokens_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:request_max_tokens_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:request_max_tokens_bucket{le="+Inf"}[2m]))
       - record: tokenpager:request_max_tokens:edge_share
@@ -947,7 +1151,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:response_time_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:response_time_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:response_time_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:response_time_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:response_time_bucket{le="+Inf"}[2m]))
       - record: tokenpager:response_time:edge_share

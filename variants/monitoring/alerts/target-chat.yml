@@ -76,7 +76,14 @@ groups:
         labels:
           target: chat
       - record: tokenpager:target:replicas
-        expr: count(group by (instance) (tokenpager:replica:up{target="chat"})) or on () vector(0)
+        expr: |-
+          count(
+            group by (instance) (
+              (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+              unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+            )
+          )
+          or on () vector(0)
         labels:
           target: chat
       - record: tokenpager:target:grace_until
@@ -120,9 +127,17 @@ groups:
       - record: tokenpager:target:missing_replicas
         expr: |-
           (
-            tokenpager:target:replicas{target="chat"} * -1 + 1 > 0
-            and tokenpager:target:grace_until{target="chat"} <= time()
-            unless tokenpager:target:blind{target="chat"}
+            (
+              count(
+                group by (instance) (
+                  (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+                )
+              )
+              or on () vector(0)
+            ) * -1 + 1 > 0
+            and on () tokenpager:target:grace_until{target="chat"} <= time()
+            unless on () tokenpager:target:blind{target="chat"}
           )
           * on () group_left (model_name) tokenpager:target:model{target="chat"}
         labels:
@@ -620,6 +635,13 @@ groups:
         labels:
           target: chat
           part: '2'
+      - record: tokenpager:corrupted_total
+        expr: |-
+          max without () (
+            {__name__=~"(ray_|kserve_)?vllm[:_]corrupted_requests(_total)?", job="chat", model_name!=""}
+          )
+        labels:
+          target: chat
       - record: tokenpager:response_time_bucket
         expr: |-
           max without (raw_le) (
@@ -701,6 +723,21 @@ groups:
           * on (instance) group_left (model_name) topk by (instance) (1, tokenpager:replica:exporting{target="chat"})
         labels:
           target: chat
+      - record: tokenpager:replica:counters_unreliable
+        expr: |-
+          (max by (instance) (resets(tokenpager:progress_total{target="chat"}[10m])) > 0)
+          - max by (instance) (resets(up{job="chat"}[645s])) > 1
+          or (
+            (max by (instance) (resets(tokenpager:progress_total{target="chat"}[2m])) > 0)
+            - max by (instance) (resets(up{job="chat"}[165s])) > 0
+            and on (instance) (
+              tokenpager:progress_total{target="chat"}
+              >= max_over_time(tokenpager:progress_total{target="chat"}[2m])
+              and resets(tokenpager:progress_total{target="chat"}[2m]) > 0
+            )
+          )
+        labels:
+          target: chat
       - record: tokenpager:replica:probe_requests_total
         expr: |-
           max by (instance, outcome) (
@@ -727,7 +764,7 @@ groups:
         expr: |-
           group(
             last_over_time(
-              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|HandoverStuck|ModelVanished|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
+              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|HandoverStuck|ModelVanished|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
             )
           )
         labels:
@@ -803,27 +840,6 @@ groups:
           and on (instance, model_name) idelta(tokenpager:progress_total{target="chat"}[15m]) > 0
         labels:
           target: chat
-      - record: tokenpager:replica:stalled
-        expr: |-
-          tokenpager:replica:still_seconds{target="chat"} > 130
-          and min_over_time(tokenpager:replica:load{target="chat"}[145s]) > 0
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-          reason: allowance
-      - record: tokenpager:replica:stalled
-        expr: |-
-          tokenpager:replica:still_seconds{target="chat"} > 55
-          and (
-            last_over_time(tokenpager:replica:decoding{target="chat"}[15m] offset 30s) > 0
-            and min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
-          )
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"serving|waiting"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-          reason: decoding
       - record: tokenpager:replica:recently_given_up
         expr: |-
           (
@@ -840,16 +856,6 @@ groups:
           and on (instance, model_name) tokenpager:replica:quiet{target="chat"}
         labels:
           target: chat
-      - record: tokenpager:replica:stalled
-        expr: |-
-          tokenpager:replica:still_seconds{target="chat"} > 70
-          and tokenpager:replica:recently_given_up{target="chat"} > 1.5
-          and tokenpager:replica:recently_given_up{target="chat"} offset 30s > 1.5
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-          reason: clients
       - record: tokenpager:rank:quiet
         expr: |-
           group by (instance, model_name, engine) (
@@ -863,10 +869,13 @@ groups:
           target: chat
       - record: tokenpager:replica:token_seconds
         expr: |-
-          sum by (instance, model_name) (rate(tokenpager:inter_token_latency_sum{target="chat"}[40s]))
-          / (sum by (instance, model_name) (rate(tokenpager:inter_token_latency_count{target="chat"}[40s])) > 0)
-          or (sum by (instance, model_name) (min_over_time(tokenpager:running{target="chat"}[40s])) > 0)
-          / (sum by (instance, model_name) (rate(tokenpager:generation_tokens_total{target="chat"}[40s])) > 0)
+          (
+            sum by (instance, model_name) (rate(tokenpager:inter_token_latency_sum{target="chat"}[40s]))
+            / (sum by (instance, model_name) (rate(tokenpager:inter_token_latency_count{target="chat"}[40s])) > 0)
+            or (sum by (instance, model_name) (min_over_time(tokenpager:running{target="chat"}[40s])) > 0)
+            / (sum by (instance, model_name) (rate(tokenpager:generation_tokens_total{target="chat"}[40s])) > 0)
+          )
+          unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
         labels:
           target: chat
       - record: tokenpager:replica:token_rate
@@ -925,10 +934,14 @@ groups:
       - record: tokenpager:failures:bad_rate
         expr: |-
           sum by (model_name) (
-            (irate(tokenpager:errors_total{target="chat"}[40s]) and tokenpager:errors_total{target="chat"})
+            (
+              irate(tokenpager:errors_total{target="chat"}[40s]) and tokenpager:errors_total{target="chat"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+            )
             or (
               irate(tokenpager:replica:probe_requests_total{target="chat", outcome="error"}[40s])
               and tokenpager:replica:probe_requests_total{target="chat", outcome="error"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -939,13 +952,24 @@ groups:
             (
               irate(tokenpager:responses_total{target="chat"}[40s])
               and tokenpager:responses_total{target="chat"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             or (
               irate(
                 tokenpager:replica:probe_requests_total{target="chat", outcome=~"error|ok|rejected|timeout"}[40s]
               )
               and tokenpager:replica:probe_requests_total{target="chat", outcome=~"error|ok|rejected|timeout"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
+          )
+        labels:
+          target: chat
+      - record: tokenpager:failures:latest_bad_share
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
+            1
           )
         labels:
           target: chat
@@ -957,6 +981,13 @@ groups:
             unless tokenpager:failures:bad_rate{target="chat", part=""}
             > (tokenpager:failures:events_rate{target="chat", part=""} > 0) * 0.05
           )
+        labels:
+          target: chat
+      - record: tokenpager:replica:corrupted_share
+        expr: |-
+          sum by (instance, model_name) (increase(tokenpager:corrupted_total{target="chat"}[70s]))
+          / (sum by (instance, model_name) (increase(tokenpager:completions_total{target="chat"}[70s])) > 0)
+          unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
         labels:
           target: chat
       - record: tokenpager:slo:objective
@@ -971,16 +1002,19 @@ groups:
             (
               irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             - ignoring (le) (
               irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
               and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             or (
               irate(
                 tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue", result="bad"}[40s]
               )
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue", result="bad"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -992,14 +1026,17 @@ groups:
             (
               irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               and ignoring (le) (
                 irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
                 and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               )
             )
             or (
               irate(tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue"}[40s])
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -1068,16 +1105,19 @@ groups:
             (
               irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             - ignoring (le) (
               irate(tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}[40s])
               and tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             or (
               irate(
                 tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token", result="bad"}[40s]
               )
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token", result="bad"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -1089,14 +1129,17 @@ groups:
             (
               irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               and ignoring (le) (
                 irate(tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}[40s])
                 and tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               )
             )
             or (
               irate(tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token"}[40s])
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -1180,7 +1223,7 @@ groups:
       - record: tokenpager:replica:struggling
         expr: |-
           group by (instance) (
-            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|HandoverStuck|ModelVanished|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
+            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|HandoverStuck|ModelVanished|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
           )
         labels:
           target: chat
@@ -1191,10 +1234,12 @@ groups:
             sum by (instance, model_name) (
               irate(tokenpager:accepted_total{target="chat"}[40s])
               and tokenpager:accepted_total{target="chat"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             - sum by (instance, model_name) (
               irate(tokenpager:request_n_count{target="chat"}[40s])
               and tokenpager:request_n_count{target="chat"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ),
             0
           )
@@ -1205,6 +1250,7 @@ groups:
         expr: |-
           irate(tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}[40s])
           and tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}
+          unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
           and on (instance) last_over_time(tokenpager:replica:struggling{target="chat"}[40s])
         labels:
           target: chat
@@ -1217,10 +1263,12 @@ groups:
                 sum by (instance, model_name) (
                   irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
                   and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+                  unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
                 )
                 - sum by (instance, model_name) (
                   irate(tokenpager:completions_total{target="chat"}[40s])
                   and tokenpager:completions_total{target="chat"}
+                  unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
                 ),
                 0
               ),
@@ -1241,10 +1289,12 @@ groups:
                 sum by (instance, model_name) (
                   irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
                   and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+                  unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
                 )
                 - sum by (instance, model_name) (
                   irate(tokenpager:completions_total{target="chat"}[40s])
                   and tokenpager:completions_total{target="chat"}
+                  unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
                 ),
                 0
               ),
@@ -1365,8 +1415,14 @@ groups:
         expr: |-
           sum by (instance, model_name) (increase(tokenpager:request_n_count{target="chat"}[55s]))
           / (
-            sum by (instance, model_name) (
-              increase(tokenpager:replica:slow_replies_total{target="chat"}[55s])
+            (
+              sum by (instance, model_name) (
+                increase(tokenpager:response_time_bucket{target="chat", le="+Inf"}[55s])
+              )
+              - sum by (instance, model_name) (
+                increase(tokenpager:response_time_bucket{target="chat", le="1.0"}[55s])
+              )
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) >= 5
           ) <= 0.4
           and on (instance, model_name) min_over_time(tokenpager:waiting{target="chat"}[55s]) > 0
@@ -1402,6 +1458,26 @@ groups:
           value: on {{ $value }} replica(s)
           runbook_url: http://localhost:9090/user/runbooks.html#ContractBroken
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: CountersAlternating
+        expr: |-
+          group by (instance, model_name) (
+            tokenpager:progress_total{target="chat"}
+            >= max_over_time(tokenpager:progress_total{target="chat"}[70s])
+            and resets(tokenpager:progress_total{target="chat"}[70s]) > 0
+            and on (instance) (
+              tokenpager:replica:counters_unreliable{target="chat"} > 1
+              or on (instance) max by (instance) (resets(tokenpager:start_time{target="chat"}[70s])) > 0
+            )
+          )
+        keep_firing_for: 10m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: Scrapes of {{ $labels.instance }} reach several processes in turn, so its counters jump back and forth
+          value: its rates are left out of boards, SLOs and error alerts
+          runbook_url: http://localhost:9090/user/runbooks.html#CountersAlternating
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: CrashLooping
         expr: |-
           (
@@ -1438,7 +1514,38 @@ groups:
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="DecodingSlow",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: EngineStalled
         expr: |-
-          max by (instance, model_name) (tokenpager:replica:stalled{target="chat"})
+          max by (instance, model_name) (
+            (
+              (
+                tokenpager:replica:still_seconds{target="chat"} > 130
+                and min_over_time(tokenpager:replica:load{target="chat"}[145s]) > 0
+                unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+              )
+              or (
+                tokenpager:replica:still_seconds{target="chat"} > 55
+                and (
+                  last_over_time(tokenpager:replica:decoding{target="chat"}[15m] offset 30s) > 0
+                  and min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
+                )
+                unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"serving|waiting"}
+              )
+              or (
+                tokenpager:replica:still_seconds{target="chat"} > 70
+                and (
+                  (
+                    tokenpager:replica:recently_given_up{target="chat"} > 1.5
+                    and tokenpager:replica:recently_given_up{target="chat"} offset 30s > 1.5
+                  )
+                  or (
+                    max_over_time(tokenpager:replica:recently_given_up{target="chat"}[10m]) > 1.5
+                    and on (instance, model_name) ALERTS{target="chat", alertstate="firing", alertname="EngineStalled"}
+                  )
+                )
+                unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+              )
+            )
+            unless on (instance) tokenpager:replica:asleep{target="chat"}
+          )
           or (
             max by (instance, model_name) (
               tokenpager:replica:still_seconds{target="chat"} or tokenpager:replica:up{target="chat"} * 0
@@ -1463,13 +1570,19 @@ groups:
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="EngineStalled",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ErrorRateHigh
         expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
-            1
-          ) > 0.05
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[30m]) * 15 > 9.5
-          unless on (model_name) tokenpager:failures:recovered{target="chat"}
+          (
+            clamp_max(
+              sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
+              / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
+              1
+            ) > 0.05
+            and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[30m]) * 15 > 9.5
+            unless on (model_name) tokenpager:failures:recovered{target="chat"}
+          )
+          or (
+            last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
+            and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateHigh"}
+          )
         for: 5m
         labels:
           severity: page
@@ -1480,6 +1593,47 @@ groups:
           runbook_url: http://localhost:9090/user/runbooks.html#ErrorRateHigh
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="ErrorRateHigh",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
+      - alert: ErrorRateSevere
+        expr: |-
+          (
+            (
+              (
+                clamp_max(
+                  sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[55s])
+                  / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[55s]) > 0.033),
+                  1
+                ) > 0.1
+                and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+              )
+              or (
+                clamp_max(
+                  sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
+                  / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
+                  1
+                ) > 0.1
+                and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[55s]) * 15 > 0.5
+                and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateSevere"}
+              )
+            )
+            unless on (model_name) (
+              tokenpager:failures:recovered{target="chat"}
+              and on (model_name) last_over_time(ALERTS{target="chat", alertstate="firing", alertname="RequestsFailing"}[175s])
+            )
+          )
+          or (
+            last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
+            and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateSevere"}
+          )
+        for: 90s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: More than 10% of requests to chat are failing
+          value: '{{ $value | humanizePercentage }} of requests fail{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
+          runbook_url: http://localhost:9090/user/runbooks.html#ErrorRateSevere
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="ErrorRateSevere",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: KvCacheFull
         expr: max by (instance, model_name) (avg_over_time(tokenpager:kv_cache_usage{target="chat"}[5m])) > 0.9
         for: 10m
@@ -1567,6 +1721,33 @@ groups:
           value: '{{ $value }} of the 1 required replica(s) still report; the rest may be healthy'
           runbook_url: http://localhost:9090/user/runbooks.html#MonitoringBlind
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: OutputCorrupted
+        expr: |-
+          max by (instance, model_name) (
+            max by (instance, model_name) (
+              last_over_time(tokenpager:replica:corrupted_share{target="chat"}[10m])
+            ) > 0.1
+            and sum by (instance, model_name) (increase(tokenpager:corrupted_total{target="chat"}[10m])) > 2.5
+            and sum by (instance, model_name) (tokenpager:corrupted_total{target="chat"}) > 0
+          )
+          or max by (instance, model_name) (
+            tokenpager:replica:up{target="chat"}
+            and on (instance) max by (instance) (
+              label_replace(
+                max by (probed_replica) (tokenpager_probe_corrupt_output{target="chat"} == 1),
+                "instance", "$1", "probed_replica", "(.*)"
+              )
+            )
+          )
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} answers with HTTP 200, but its output is garbage'
+          value: '{{ $value | humanizePercentage }} of the answers seen were computed from NaN values'
+          runbook_url: http://localhost:9090/user/runbooks.html#OutputCorrupted
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: PreemptionsHigh
         expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
         for: 10m
@@ -1670,7 +1851,21 @@ groups:
           runbook_url: http://localhost:9090/user/runbooks.html#ReplicaRestarting
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ReplicasBelowMinimum
-        expr: tokenpager:target:missing_replicas{target="chat"}
+        expr: |-
+          (
+            (
+              count(
+                group by (instance) (
+                  (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+                )
+              )
+              or on () vector(0)
+            ) * -1 + 1 > 0
+            and on () tokenpager:target:grace_until{target="chat"} <= time()
+            unless on () tokenpager:target:blind{target="chat"}
+          )
+          * on () group_left (model_name) tokenpager:target:model{target="chat"}
         for: 45s
         labels:
           severity: page
@@ -1682,13 +1877,19 @@ groups:
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: RequestsFailing
         expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
-            1
-          ) > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+          (
+            clamp_max(
+              sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
+              / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
+              1
+            ) > 0.5
+            and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s] offset 15s) * 15 > 0.5
+            and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+          )
+          or (
+            last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
+            and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="RequestsFailing"}
+          )
         for: 1m
         labels:
           severity: page
@@ -1855,8 +2056,20 @@ groups:
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: TargetVanished
         expr: |-
-          tokenpager:target:missing_replicas{target="chat"}
-          and on () tokenpager:target:replicas{target="chat"} == 0
+          (
+            (
+              count(
+                group by (instance) (
+                  (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+                )
+              )
+              or on () vector(0)
+            ) * -1 + 1 > 0
+            and on () tokenpager:target:grace_until{target="chat"} <= time()
+            unless on () tokenpager:target:blind{target="chat"}
+          )
+          * on () group_left (model_name) tokenpager:target:model{target="chat"} == 1
           unless on () up{job="chat"}
         for: 45s
         labels:

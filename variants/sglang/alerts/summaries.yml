@@ -4,11 +4,19 @@ groups:
     interval: 15s
     rules:
       - record: tokenpager:queue_time_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:queue_time_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:queue_time_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:queue_time_sum:by_model
         expr: sum by (target, model_name) (tokenpager:queue_time_sum:by_replica)
       - record: tokenpager:queue_time_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:queue_time_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:queue_time_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:queue_time_count:by_model
         expr: sum by (target, model_name) (tokenpager:queue_time_count:by_replica)
       - record: tokenpager:queue_time_average:by_replica
@@ -24,59 +32,115 @@ groups:
       - record: tokenpager:waiting:by_model
         expr: sum by (target, model_name) (tokenpager:waiting:by_replica)
       - record: tokenpager:time_to_first_token_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_to_first_token_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_to_first_token_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_to_first_token_sum:by_model
         expr: sum by (target, model_name) (tokenpager:time_to_first_token_sum:by_replica)
       - record: tokenpager:time_to_first_token_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_to_first_token_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_to_first_token_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_to_first_token_count:by_model
         expr: sum by (target, model_name) (tokenpager:time_to_first_token_count:by_replica)
       - record: tokenpager:inter_token_latency_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:inter_token_latency_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:inter_token_latency_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:inter_token_latency_sum:by_model
         expr: sum by (target, model_name) (tokenpager:inter_token_latency_sum:by_replica)
       - record: tokenpager:inter_token_latency_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:inter_token_latency_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:inter_token_latency_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:inter_token_latency_count:by_model
         expr: sum by (target, model_name) (tokenpager:inter_token_latency_count:by_replica)
       - record: tokenpager:time_per_output_token_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_per_output_token_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_per_output_token_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_per_output_token_sum:by_model
         expr: sum by (target, model_name) (tokenpager:time_per_output_token_sum:by_replica)
       - record: tokenpager:time_per_output_token_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:time_per_output_token_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:time_per_output_token_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:time_per_output_token_count:by_model
         expr: sum by (target, model_name) (tokenpager:time_per_output_token_count:by_replica)
       - record: tokenpager:e2e_latency_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:e2e_latency_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:e2e_latency_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:e2e_latency_sum:by_model
         expr: sum by (target, model_name) (tokenpager:e2e_latency_sum:by_replica)
       - record: tokenpager:e2e_latency_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:e2e_latency_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:e2e_latency_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:e2e_latency_count:by_model
         expr: sum by (target, model_name) (tokenpager:e2e_latency_count:by_replica)
       - record: tokenpager:prompt_tokens_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prompt_tokens_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prompt_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prompt_tokens_total:by_model
         expr: sum by (target, model_name) (tokenpager:prompt_tokens_total:by_replica)
       - record: tokenpager:generation_tokens_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:generation_tokens_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:generation_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:generation_tokens_total:by_model
         expr: sum by (target, model_name) (tokenpager:generation_tokens_total:by_replica)
       - record: tokenpager:request_prompt_tokens_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_prompt_tokens_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_prompt_tokens_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_prompt_tokens_sum:by_model
         expr: sum by (target, model_name) (tokenpager:request_prompt_tokens_sum:by_replica)
       - record: tokenpager:request_prompt_tokens_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_prompt_tokens_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_prompt_tokens_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_prompt_tokens_count:by_model
         expr: sum by (target, model_name) (tokenpager:request_prompt_tokens_count:by_replica)
       - record: tokenpager:request_generation_tokens_sum:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_generation_tokens_sum[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_generation_tokens_sum[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_generation_tokens_sum:by_model
         expr: sum by (target, model_name) (tokenpager:request_generation_tokens_sum:by_replica)
       - record: tokenpager:request_generation_tokens_count:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:request_generation_tokens_count[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:request_generation_tokens_count[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:request_generation_tokens_count:by_model
         expr: sum by (target, model_name) (tokenpager:request_generation_tokens_count:by_replica)
       - record: tokenpager:kv_cache_usage:by_replica
@@ -84,35 +148,75 @@ groups:
       - record: tokenpager:kv_cache_usage:by_model
         expr: max by (target, model_name) (tokenpager:kv_cache_usage:by_replica)
       - record: tokenpager:prefix_cache_hits_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prefix_cache_hits_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prefix_cache_hits_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prefix_cache_hits_total:by_model
         expr: sum by (target, model_name) (tokenpager:prefix_cache_hits_total:by_replica)
       - record: tokenpager:prefix_cache_queries_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:prefix_cache_queries_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:prefix_cache_queries_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:prefix_cache_queries_total:by_model
         expr: sum by (target, model_name) (tokenpager:prefix_cache_queries_total:by_replica)
       - record: tokenpager:preemptions_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:preemptions_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:preemptions_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:preemptions_total:by_model
         expr: sum by (target, model_name) (tokenpager:preemptions_total:by_replica)
+      - record: tokenpager:first_tokens_total:by_replica
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:first_tokens_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
+      - record: tokenpager:first_tokens_total:by_model
+        expr: sum by (target, model_name) (tokenpager:first_tokens_total:by_replica)
       - record: tokenpager:completions_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:completions_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:completions_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:completions_total:by_model
         expr: sum by (target, model_name) (tokenpager:completions_total:by_replica)
       - record: tokenpager:progress_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:progress_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:progress_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:progress_total:by_model
         expr: sum by (target, model_name) (tokenpager:progress_total:by_replica)
       - record: tokenpager:responses_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:responses_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:responses_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:responses_total:by_model
         expr: sum by (target, model_name) (tokenpager:responses_total:by_replica)
       - record: tokenpager:errors_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:errors_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:errors_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:errors_total:by_model
         expr: sum by (target, model_name) (tokenpager:errors_total:by_replica)
       - record: tokenpager:aborts_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:aborts_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:aborts_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:aborts_total:by_model
         expr: sum by (target, model_name) (tokenpager:aborts_total:by_replica)
       - record: tokenpager:spec_acceptance_rate:by_replica
@@ -124,7 +228,11 @@ groups:
       - record: tokenpager:spec_accept_length:by_model
         expr: avg by (target, model_name) (tokenpager:spec_accept_length:by_replica)
       - record: tokenpager:kv_transfer_failures_total:by_replica
-        expr: sum by (target, model_name, instance) (rate(tokenpager:kv_transfer_failures_total[2m]))
+        expr: |-
+          sum by (target, model_name, instance) (
+            rate(tokenpager:kv_transfer_failures_total[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
       - record: tokenpager:kv_transfer_failures_total:by_model
         expr: sum by (target, model_name) (tokenpager:kv_transfer_failures_total:by_replica)
       - record: tokenpager:handover:by_replica
@@ -138,7 +246,10 @@ groups:
     rules:
       - record: tokenpager:queue_time_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:queue_time_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:queue_time_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:queue_time_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:queue_time_bucket{le="+Inf"}[2m]))
       - record: tokenpager:queue_time:edge_share
@@ -200,7 +311,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:time_to_first_token_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:time_to_first_token_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:time_to_first_token_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:time_to_first_token_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:time_to_first_token_bucket{le="+Inf"}[2m]))
       - record: tokenpager:time_to_first_token:edge_share
@@ -262,7 +376,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:inter_token_latency_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:inter_token_latency_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:inter_token_latency_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:inter_token_latency_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:inter_token_latency_bucket{le="+Inf"}[2m]))
       - record: tokenpager:inter_token_latency:edge_share
@@ -324,7 +441,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:time_per_output_token_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:time_per_output_token_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:time_per_output_token_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:time_per_output_token_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (
             count_over_time(tokenpager:time_per_output_token_bucket{le="+Inf"}[2m])
@@ -388,7 +508,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:e2e_latency_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:e2e_latency_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:e2e_latency_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:e2e_latency_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (count_over_time(tokenpager:e2e_latency_bucket{le="+Inf"}[2m]))
       - record: tokenpager:e2e_latency:edge_share
@@ -450,7 +573,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:request_prompt_tokens_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:request_prompt_tokens_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:request_prompt_tokens_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:request_prompt_tokens_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (
             count_over_time(tokenpager:request_prompt_tokens_bucket{le="+Inf"}[2m])
@@ -514,7 +640,10 @@ groups:
           quantile: '0.99'
       - record: tokenpager:request_generation_tokens_bucket:by_model
         expr: |-
-          sum by (target, model_name, le) (rate(tokenpager:request_generation_tokens_bucket[2m]))
+          sum by (target, model_name, le) (
+            rate(tokenpager:request_generation_tokens_bucket[2m])
+            unless on (target, instance) tokenpager:replica:counters_unreliable
+          )
           and sum by (target, model_name, le) (count_over_time(tokenpager:request_generation_tokens_bucket[2m]))
           >= on (target, model_name) group_left () sum by (target, model_name) (
             count_over_time(tokenpager:request_generation_tokens_bucket{le="+Inf"}[2m])

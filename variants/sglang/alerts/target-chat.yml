@@ -74,7 +74,14 @@ groups:
         labels:
           target: chat
       - record: tokenpager:target:replicas
-        expr: count(group by (instance) (tokenpager:replica:up{target="chat"})) or on () vector(0)
+        expr: |-
+          count(
+            group by (instance) (
+              (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+              unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+            )
+          )
+          or on () vector(0)
         labels:
           target: chat
       - record: tokenpager:target:grace_until
@@ -121,9 +128,17 @@ groups:
       - record: tokenpager:target:missing_replicas
         expr: |-
           (
-            tokenpager:target:replicas{target="chat"} * -1 + 1 > 0
-            and tokenpager:target:grace_until{target="chat"} <= time()
-            unless tokenpager:target:blind{target="chat"}
+            (
+              count(
+                group by (instance) (
+                  (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+                )
+              )
+              or on () vector(0)
+            ) * -1 + 1 > 0
+            and on () tokenpager:target:grace_until{target="chat"} <= time()
+            unless on () tokenpager:target:blind{target="chat"}
           )
           * on () group_left (model_name) tokenpager:target:model{target="chat"}
         labels:
@@ -206,7 +221,7 @@ groups:
           max without (raw_le) (
             label_replace(
               label_replace(
-                {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_bucket", job="chat", model_name!=""},
+                {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_bucket", job="chat", model_name!="", is_streaming=~"true|"},
                 "raw_le", "$1", "le", "(.*)"
               ),
               "le", "$1.0", "le", "([0-9]+)"
@@ -217,14 +232,14 @@ groups:
       - record: tokenpager:time_to_first_token_sum
         expr: |-
           max without () (
-            {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_sum", job="chat", model_name!=""}
+            {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_sum", job="chat", model_name!="", is_streaming=~"true|"}
           )
         labels:
           target: chat
       - record: tokenpager:time_to_first_token_count
         expr: |-
           max without () (
-            {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_count", job="chat", model_name!=""}
+            {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_count", job="chat", model_name!="", is_streaming=~"true|"}
           )
         labels:
           target: chat
@@ -400,6 +415,13 @@ groups:
           )
         labels:
           target: chat
+      - record: tokenpager:first_tokens_total
+        expr: |-
+          max without () (
+            {__name__=~"(ray_)?sglang[:_]time_to_first_token_seconds_count", job="chat", model_name!=""}
+          )
+        labels:
+          target: chat
       - record: tokenpager:completions_total
         expr: |-
           max without () (
@@ -444,6 +466,30 @@ groups:
         labels:
           target: chat
           part: '1'
+      - record: tokenpager:errors_total
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_retraction_aborted_requests(_total)?", job="chat", model_name!=""}
+          )
+        labels:
+          target: chat
+          part: '2'
+      - record: tokenpager:errors_total
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_transfer_failed_reqs(_total)?", job="chat", model_name!=""}
+          )
+        labels:
+          target: chat
+          part: '3'
+      - record: tokenpager:errors_total
+        expr: |-
+          max without (tp_rank, pp_rank, moe_ep_rank, pid) (
+            {__name__=~"(ray_)?sglang[:_]num_bootstrap_failed_reqs(_total)?", job="chat", model_name!=""}
+          )
+        labels:
+          target: chat
+          part: '4'
       - record: tokenpager:aborts_total
         expr: |-
           max without () (
@@ -529,6 +575,21 @@ groups:
         labels:
           target: chat
           part: '6'
+      - record: tokenpager:replica:counters_unreliable
+        expr: |-
+          (max by (instance) (resets(tokenpager:progress_total{target="chat"}[10m])) > 0)
+          - max by (instance) (resets(up{job="chat"}[645s])) > 1
+          or (
+            (max by (instance) (resets(tokenpager:progress_total{target="chat"}[2m])) > 0)
+            - max by (instance) (resets(up{job="chat"}[165s])) > 0
+            and on (instance) (
+              tokenpager:progress_total{target="chat"}
+              >= max_over_time(tokenpager:progress_total{target="chat"}[2m])
+              and resets(tokenpager:progress_total{target="chat"}[2m]) > 0
+            )
+          )
+        labels:
+          target: chat
       - record: tokenpager:replica:probe_requests_total
         expr: |-
           max by (instance, outcome) (
@@ -555,7 +616,7 @@ groups:
         expr: |-
           group(
             last_over_time(
-              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|HandoverStuck|ModelVanished|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
+              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|HandoverStuck|ModelVanished|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
             )
           )
         labels:
@@ -602,7 +663,7 @@ groups:
           target: chat
       - record: tokenpager:replica:open_streams
         expr: |-
-          sum by (instance, model_name) (tokenpager:time_to_first_token_count{target="chat"})
+          sum by (instance, model_name) (tokenpager:first_tokens_total{target="chat"})
           - sum by (instance, model_name) (tokenpager:completions_total{target="chat"})
         labels:
           target: chat
@@ -618,27 +679,6 @@ groups:
           and on (instance, model_name) idelta(tokenpager:progress_total{target="chat"}[15m]) > 0
         labels:
           target: chat
-      - record: tokenpager:replica:stalled
-        expr: |-
-          tokenpager:replica:still_seconds{target="chat"} > 130
-          and min_over_time(tokenpager:replica:load{target="chat"}[145s]) > 0
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-          reason: allowance
-      - record: tokenpager:replica:stalled
-        expr: |-
-          tokenpager:replica:still_seconds{target="chat"} > 55
-          and (
-            last_over_time(tokenpager:replica:decoding{target="chat"}[15m] offset 30s) > 0
-            and min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
-          )
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"serving|waiting"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-          reason: decoding
       - record: tokenpager:replica:recently_given_up
         expr: |-
           (
@@ -651,16 +691,6 @@ groups:
           and on (instance, model_name) tokenpager:replica:quiet{target="chat"}
         labels:
           target: chat
-      - record: tokenpager:replica:stalled
-        expr: |-
-          tokenpager:replica:still_seconds{target="chat"} > 70
-          and tokenpager:replica:recently_given_up{target="chat"} > 1.5
-          and tokenpager:replica:recently_given_up{target="chat"} offset 30s > 1.5
-          unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
-          unless on (instance) tokenpager:replica:asleep{target="chat"}
-        labels:
-          target: chat
-          reason: clients
       - record: tokenpager:rank:quiet
         expr: |-
           group by (instance, model_name, dp_rank) (
@@ -678,10 +708,13 @@ groups:
           target: chat
       - record: tokenpager:replica:token_seconds
         expr: |-
-          sum by (instance, model_name) (rate(tokenpager:inter_token_latency_sum{target="chat"}[40s]))
-          / (sum by (instance, model_name) (rate(tokenpager:inter_token_latency_count{target="chat"}[40s])) > 0)
-          or sum by (instance, model_name) (rate(tokenpager:time_per_output_token_sum{target="chat"}[40s]))
-          / (sum by (instance, model_name) (rate(tokenpager:time_per_output_token_count{target="chat"}[40s])) > 0)
+          (
+            sum by (instance, model_name) (rate(tokenpager:inter_token_latency_sum{target="chat"}[40s]))
+            / (sum by (instance, model_name) (rate(tokenpager:inter_token_latency_count{target="chat"}[40s])) > 0)
+            or sum by (instance, model_name) (rate(tokenpager:time_per_output_token_sum{target="chat"}[40s]))
+            / (sum by (instance, model_name) (rate(tokenpager:time_per_output_token_count{target="chat"}[40s])) > 0)
+          )
+          unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
         labels:
           target: chat
       - record: tokenpager:replica:token_rate
@@ -733,10 +766,14 @@ groups:
       - record: tokenpager:failures:bad_rate
         expr: |-
           sum by (model_name) (
-            (irate(tokenpager:errors_total{target="chat"}[40s]) and tokenpager:errors_total{target="chat"})
+            (
+              irate(tokenpager:errors_total{target="chat"}[40s]) and tokenpager:errors_total{target="chat"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+            )
             or (
               irate(tokenpager:replica:probe_requests_total{target="chat", outcome="error"}[40s])
               and tokenpager:replica:probe_requests_total{target="chat", outcome="error"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -747,13 +784,24 @@ groups:
             (
               irate(tokenpager:responses_total{target="chat"}[40s])
               and tokenpager:responses_total{target="chat"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             or (
               irate(
                 tokenpager:replica:probe_requests_total{target="chat", outcome=~"error|ok|rejected|timeout"}[40s]
               )
               and tokenpager:replica:probe_requests_total{target="chat", outcome=~"error|ok|rejected|timeout"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
+          )
+        labels:
+          target: chat
+      - record: tokenpager:failures:latest_bad_share
+        expr: |-
+          clamp_max(
+            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
+            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
+            1
           )
         labels:
           target: chat
@@ -779,16 +827,19 @@ groups:
             (
               irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             - ignoring (le) (
               irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
               and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             or (
               irate(
                 tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue", result="bad"}[40s]
               )
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue", result="bad"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -798,16 +849,63 @@ groups:
         expr: |-
           sum by (model_name) (
             (
+              (
+                sum by (instance, model_name) (
+                  irate(tokenpager:completions_total{target="chat"}[40s])
+                  and tokenpager:completions_total{target="chat"}
+                  unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                )
+                >= sum by (instance, model_name) (
+                  (
+                    irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
+                    and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+                    unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                  )
+                  - ignoring (le) (
+                    irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
+                    and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+                    unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                  )
+                )
+                or sum by (instance, model_name) (
+                  (
+                    irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
+                    and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+                    unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                  )
+                  - ignoring (le) (
+                    irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
+                    and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+                    unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                  )
+                )
+              )
+              < sum by (instance, model_name) (
+                irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
+                and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                and ignoring (le) (
+                  irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
+                  and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+                  unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+                )
+              )
+              and on (instance, model_name) max_over_time(tokenpager:replica:load{target="chat"}[25s]) == 0
+            )
+            or sum by (instance, model_name) (
               irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               and ignoring (le) (
                 irate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[40s])
                 and tokenpager:queue_time_bucket{target="chat", le="2.0"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               )
             )
             or (
               irate(tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue"}[40s])
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="queue"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             ) * -1
           )
         labels:
@@ -876,16 +974,20 @@ groups:
             (
               irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             - ignoring (le) (
               irate(tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}[40s])
               and tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
             )
             or (
               irate(
                 tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token", result="bad"}[40s]
               )
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token", result="bad"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+              and on (instance) tokenpager:time_to_first_token_bucket{target="chat", le="10.0", is_streaming=""}
             ) * -1
           )
         labels:
@@ -897,14 +999,18 @@ groups:
             (
               irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
               and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               and ignoring (le) (
                 irate(tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}[40s])
                 and tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               )
             )
             or (
               irate(tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token"}[40s])
               and tokenpager:replica:probe_slo_requests_total{target="chat", slo="first_token"}
+              unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
+              and on (instance) tokenpager:time_to_first_token_bucket{target="chat", le="10.0", is_streaming=""}
             ) * -1
           )
         labels:
@@ -988,7 +1094,7 @@ groups:
       - record: tokenpager:replica:struggling
         expr: |-
           group by (instance) (
-            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|HandoverStuck|ModelVanished|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
+            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|HandoverStuck|ModelVanished|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
           )
         labels:
           target: chat
@@ -997,6 +1103,7 @@ groups:
         expr: |-
           sum by (instance, model_name) (
             irate(tokenpager:aborts_total{target="chat"}[40s]) and tokenpager:aborts_total{target="chat"}
+            unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
           )
           and on (instance) last_over_time(tokenpager:replica:struggling{target="chat"}[40s])
         labels:
@@ -1005,6 +1112,7 @@ groups:
         expr: |-
           irate(tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}[40s])
           and tokenpager:replica:probe_requests_total{target="chat", outcome="timeout"}
+          unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
           and on (instance) last_over_time(tokenpager:replica:struggling{target="chat"}[40s])
         labels:
           target: chat
@@ -1015,10 +1123,12 @@ groups:
               sum by (instance, model_name) (
                 irate(tokenpager:responses_total{target="chat"}[40s])
                 and tokenpager:responses_total{target="chat"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               )
               - sum by (instance, model_name) (
                 irate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[40s])
                 and tokenpager:queue_time_bucket{target="chat", le="+Inf"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               ),
               0
             )
@@ -1036,10 +1146,12 @@ groups:
               sum by (instance, model_name) (
                 irate(tokenpager:responses_total{target="chat"}[40s])
                 and tokenpager:responses_total{target="chat"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               )
               - sum by (instance, model_name) (
                 irate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[40s])
                 and tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}
+                unless on (instance) tokenpager:replica:counters_unreliable{target="chat"}
               ),
               0
             )
@@ -1129,7 +1241,7 @@ groups:
         expr: |-
           group by (signal) (
             label_replace(
-              {__name__=~"tokenpager:(queue_time|running|waiting|time_to_first_token|e2e_latency|request_prompt_tokens|request_generation_tokens|kv_cache_usage|completions|progress|responses|errors)(_total|_count)?", target="chat"},
+              {__name__=~"tokenpager:(queue_time|running|waiting|e2e_latency|request_prompt_tokens|request_generation_tokens|kv_cache_usage|completions|progress|responses|errors)(_total|_count)?", target="chat"},
               "signal", "$1", "__name__", "tokenpager:(.+?)(_total|_count)?"
             )
           )
@@ -1175,6 +1287,23 @@ groups:
           value: on {{ $value }} replica(s)
           runbook_url: http://localhost:9090/user/runbooks.html#ContractBroken
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: CountersAlternating
+        expr: |-
+          group by (instance, model_name) (
+            tokenpager:progress_total{target="chat"}
+            >= max_over_time(tokenpager:progress_total{target="chat"}[70s])
+            and resets(tokenpager:progress_total{target="chat"}[70s]) > 0
+            and on (instance) tokenpager:replica:counters_unreliable{target="chat"} > 1
+          )
+        keep_firing_for: 10m
+        labels:
+          severity: ticket
+          target: chat
+        annotations:
+          summary: Scrapes of {{ $labels.instance }} reach several processes in turn, so its counters jump back and forth
+          value: its rates are left out of boards, SLOs and error alerts
+          runbook_url: http://localhost:9090/user/runbooks.html#CountersAlternating
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: CrashLooping
         expr: |-
           (
@@ -1211,7 +1340,38 @@ groups:
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="DecodingSlow",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: EngineStalled
         expr: |-
-          max by (instance, model_name) (tokenpager:replica:stalled{target="chat"})
+          max by (instance, model_name) (
+            (
+              (
+                tokenpager:replica:still_seconds{target="chat"} > 130
+                and min_over_time(tokenpager:replica:load{target="chat"}[145s]) > 0
+                unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+              )
+              or (
+                tokenpager:replica:still_seconds{target="chat"} > 55
+                and (
+                  last_over_time(tokenpager:replica:decoding{target="chat"}[15m] offset 30s) > 0
+                  and min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
+                )
+                unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"serving|waiting"}
+              )
+              or (
+                tokenpager:replica:still_seconds{target="chat"} > 70
+                and (
+                  (
+                    tokenpager:replica:recently_given_up{target="chat"} > 1.5
+                    and tokenpager:replica:recently_given_up{target="chat"} offset 30s > 1.5
+                  )
+                  or (
+                    max_over_time(tokenpager:replica:recently_given_up{target="chat"}[10m]) > 1.5
+                    and on (instance, model_name) ALERTS{target="chat", alertstate="firing", alertname="EngineStalled"}
+                  )
+                )
+                unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+              )
+            )
+            unless on (instance) tokenpager:replica:asleep{target="chat"}
+          )
           or (
             max by (instance, model_name) (
               tokenpager:replica:still_seconds{target="chat"} or tokenpager:replica:up{target="chat"} * 0
@@ -1236,13 +1396,19 @@ groups:
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="EngineStalled",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: ErrorRateHigh
         expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
-            1
-          ) > 0.05
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[30m]) * 15 > 9.5
-          unless on (model_name) tokenpager:failures:recovered{target="chat"}
+          (
+            clamp_max(
+              sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
+              / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
+              1
+            ) > 0.05
+            and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[30m]) * 15 > 9.5
+            unless on (model_name) tokenpager:failures:recovered{target="chat"}
+          )
+          or (
+            last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
+            and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateHigh"}
+          )
         for: 5m
         labels:
           severity: page
@@ -1253,6 +1419,47 @@ groups:
           runbook_url: http://localhost:9090/user/runbooks.html#ErrorRateHigh
           dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
           diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="ErrorRateHigh",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
+      - alert: ErrorRateSevere
+        expr: |-
+          (
+            (
+              (
+                clamp_max(
+                  sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[55s])
+                  / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[55s]) > 0.033),
+                  1
+                ) > 0.1
+                and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+              )
+              or (
+                clamp_max(
+                  sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s])
+                  / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[175s]) > 0.033),
+                  1
+                ) > 0.1
+                and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[55s]) * 15 > 0.5
+                and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateSevere"}
+              )
+            )
+            unless on (model_name) (
+              tokenpager:failures:recovered{target="chat"}
+              and on (model_name) last_over_time(ALERTS{target="chat", alertstate="firing", alertname="RequestsFailing"}[175s])
+            )
+          )
+          or (
+            last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
+            and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateSevere"}
+          )
+        for: 90s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: More than 10% of requests to chat are failing
+          value: '{{ $value | humanizePercentage }} of requests fail{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `sum(tokenpager:running{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} running{{ end }}{{ range printf `sum(tokenpager:waiting{%[1]s})` $own | query }}; {{ printf "%.0f" .Value }} waiting{{ end }}{{ range printf `sum(tokenpager:queue_time_sum:by_replica{%[1]s}) / (sum(tokenpager:queue_time_count:by_replica{%[1]s}) > 0)` $own | query }}; mean queue time {{ humanizeDuration .Value }}{{ end }}'
+          runbook_url: http://localhost:9090/user/runbooks.html#ErrorRateSevere
+          dashboard_url: http://localhost:3000/d/tokenpager-overview?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+          diagnose: tokenpager diagnose --target chat{{ with $labels.model_name }} --model '{{ reReplaceAll `'` `'\''` . }}'{{ end }}{{ $own := `target="chat"` }}{{ with $labels.model_name }}{{ $own = printf "%s,model_name=%q" $own . }}{{ end }}{{ with $labels.instance }}{{ $own = printf "%s,instance=%q" $own . }}{{ end }}{{ range printf `min(ALERTS_FOR_STATE{alertname="ErrorRateSevere",%[1]s}) or vector(time())` $own | query }} --at {{ (toTime .Value).UTC.Format "2006-01-02T15:04:05Z" }}{{ end }}
       - alert: HandoverStuck
         expr: |-
           tokenpager:replica:handover{target="chat"}
@@ -1360,6 +1567,26 @@ groups:
           value: '{{ $value }} of the 1 required replica(s) still report; the rest may be healthy'
           runbook_url: http://localhost:9090/user/runbooks.html#MonitoringBlind
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
+      - alert: OutputCorrupted
+        expr: |-
+          max by (instance, model_name) (
+            tokenpager:replica:up{target="chat"}
+            and on (instance) max by (instance) (
+              label_replace(
+                max by (probed_replica) (tokenpager_probe_corrupt_output{target="chat"} == 1),
+                "instance", "$1", "probed_replica", "(.*)"
+              )
+            )
+          )
+        for: 30s
+        labels:
+          severity: page
+          target: chat
+        annotations:
+          summary: '{{ $labels.instance }} answers with HTTP 200, but its output is garbage'
+          value: '{{ $value | humanizePercentage }} of the answers seen were computed from NaN values'
+          runbook_url: http://localhost:9090/user/runbooks.html#OutputCorrupted
+          dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: PreemptionsHigh
         expr: sum by (instance, model_name) (increase(tokenpager:preemptions_total{target="chat"}[5m])) >= 5
         for: 10m
@@ -1463,7 +1690,21 @@ groups:
           runbook_url: http://localhost:9090/user/runbooks.html#ReplicaRestarting
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: ReplicasBelowMinimum
-        expr: tokenpager:target:missing_replicas{target="chat"}
+        expr: |-
+          (
+            (
+              count(
+                group by (instance) (
+                  (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+                )
+              )
+              or on () vector(0)
+            ) * -1 + 1 > 0
+            and on () tokenpager:target:grace_until{target="chat"} <= time()
+            unless on () tokenpager:target:blind{target="chat"}
+          )
+          * on () group_left (model_name) tokenpager:target:model{target="chat"}
         for: 45s
         labels:
           severity: page
@@ -1475,13 +1716,19 @@ groups:
           dashboard_url: http://localhost:3000/d/tokenpager-replicas?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: RequestsFailing
         expr: |-
-          clamp_max(
-            sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
-            / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
-            1
-          ) > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s] offset 15s) * 15 > 0.5
-          and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+          (
+            clamp_max(
+              sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s])
+              / (sum_over_time(tokenpager:failures:events_rate{target="chat", part=""}[25s]) > 0.033),
+              1
+            ) > 0.5
+            and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s] offset 15s) * 15 > 0.5
+            and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+          )
+          or (
+            last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
+            and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="RequestsFailing"}
+          )
         for: 1m
         labels:
           severity: page
@@ -1632,7 +1879,7 @@ groups:
           count by (model_name) (
             group by (instance, model_name) (
               tokenpager:time_to_first_token_count{target="chat"}
-              or tokenpager:completions_total{target="chat"} > 0
+              or tokenpager:completions_total{target="chat", is_streaming!="false"} > 0
             )
             unless on (instance, model_name) tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}
           )
@@ -1648,8 +1895,20 @@ groups:
           dashboard_url: http://localhost:3000/d/tokenpager-monitoring?var-target=chat{{ with $labels.model_name }}&var-model={{ . | urlquery }}{{ end }}
       - alert: TargetVanished
         expr: |-
-          tokenpager:target:missing_replicas{target="chat"}
-          and on () tokenpager:target:replicas{target="chat"} == 0
+          (
+            (
+              count(
+                group by (instance) (
+                  (tokenpager:replica:exporting{target="chat"} or tokenpager:replica:reachable{target="chat"})
+                  unless on (instance) tokenpager:replica:silent_seconds{target="chat"} > 90
+                )
+              )
+              or on () vector(0)
+            ) * -1 + 1 > 0
+            and on () tokenpager:target:grace_until{target="chat"} <= time()
+            unless on () tokenpager:target:blind{target="chat"}
+          )
+          * on () group_left (model_name) tokenpager:target:model{target="chat"} == 1
           unless on () up{job="chat"}
         for: 45s
         labels:

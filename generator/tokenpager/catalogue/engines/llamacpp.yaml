@@ -52,6 +52,8 @@ advice:
   sequence-limit: Raise --parallel, and --ctx-size with it.
 
 lacks:
+  corrupted: llama.cpp does not count NaN output
+  first_tokens: llama.cpp has no counter of first tokens
   handover: llama.cpp does not split prefill from decode
   queue_time: &histograms llama.cpp exports no histograms
   iteration_tokens: *histograms

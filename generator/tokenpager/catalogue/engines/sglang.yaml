@@ -45,6 +45,10 @@ shared:
          22000, 25000, 30000, 35000, 40000]
       - [100, 300, 500, 1000, 1200, 1500, 1700, 2000, 2500, 3000, 3500, 4000, 4500, 5000, 6000, 7000, 8000, 9000, 10000]
   handover: &handover {<<: *scheduler, matchers: {priority: ""}, since: 0.4.8, needs: prefill-decode disaggregation}
+  transfer_failed: &transfer_failed
+    {<<: *scheduler, metric: "sglang:num_transfer_failed_reqs_total", since: 0.4.8, needs: a first failed transfer,
+     source_only: true}
+  bootstrap_failed: &bootstrap_failed {<<: *transfer_failed, metric: "sglang:num_bootstrap_failed_reqs_total"}
   http: &http
     metric: "sglang:http_responses_total"
     matchers: {endpoint: .*/(generate|encode|classify|invocations|completions|responses|messages|embeddings|rerank|score)}
@@ -61,6 +65,7 @@ sources:
       lazy: true
       # Only the prefill loop observes it at first, so a decode server lacks it.
       optional_until: 0.5.8
+      health_checks: true
       buckets:
         - [0, 0.001, 0.005, 0.01, 0.05, 0.1, 0.2, 0.5, 1, 2, 3, 4, 5, 10, 15, 20, 30, 40, 50, 60, 70, 80, 90, 100, 200, 300,
            400, 500, 600, 700, 800, 900, 1000, 1200, 1400, 1600, 1800, 2000, 2500, 3000]
@@ -70,8 +75,10 @@ sources:
   running: [{<<: *total, metric: "sglang:num_running_reqs"}]
   waiting: [{<<: *total, metric: "sglang:num_queue_reqs"}]
   time_to_first_token:
-    - <<: *finished
-      metric: "sglang:time_to_first_token_seconds"
+    - metric: "sglang:time_to_first_token_seconds"
+      # Other requests are timed to their 50th token. Releases before 0.5.18 do not tell the two apart.
+      streams_only: is_streaming
+      needs: a first streamed request
       buckets:
         - [0.1, 0.2, 0.4, 0.6, 0.8, 1, 2, 4, 6, 8, 10, 20, 40, 60, 80, 100, 200, 400]
         - [0.1, 0.3, 0.5, 0.7, 0.9, 1, 2, 4, 6, 8, 10, 20, 40, 60, 80, 120, 160]
@@ -118,6 +125,7 @@ sources:
     - {<<: *scheduler, metric: "sglang:num_retracted_requests_total", since: 0.5.7, needs: a first retraction,
        source_only: true}
     - {<<: *scheduler, metric: "sglang:total_retracted_reqs", since: 0.4.10, until: 0.5.2}
+  first_tokens: [{<<: *finished, metric: "sglang:time_to_first_token_seconds_count"}]
   completions: [{<<: *finished, metric: "sglang:e2e_request_latency_seconds_count"}]
   progress:
     - {<<: *scheduler, metric: "sglang:realtime_tokens_total", since: 0.5.7, needs: a first request}
@@ -126,7 +134,13 @@ sources:
   responses:
     - *http
     - {<<: *finished, metric: "sglang:e2e_request_latency_seconds_count"}
-  errors: [{<<: *http, counted: {status_code: 5..}}]
+  errors:
+    - {<<: *http, counted: {status_code: 5..}}
+    # A stream that fails has already sent its 200. These are the only causes that SGLang counts.
+    - {<<: *scheduler, metric: "sglang:num_retraction_aborted_requests_total", since: 1.0.1,
+       needs: a first request aborted for lack of KV cache, source_only: true}
+    - *transfer_failed
+    - *bootstrap_failed
   aborts:
     - {metric: "sglang:num_aborted_requests_total", since: 0.4.8, needs: a first aborted request, source_only: true}
   spec_acceptance_rate: [{<<: *scheduler, metric: "sglang:spec_accept_rate", since: 0.5.4, needs: speculative decoding}]
@@ -138,11 +152,7 @@ sources:
     - {<<: *handover, metric: "sglang:num_prefill_prealloc_queue_reqs", until: 0.5.10}
     - {<<: *handover, metric: "sglang:num_prefill_inflight_queue_reqs", since: 0.5.2}
     - {<<: *handover, metric: "sglang:num_prefill_infight_queue_reqs", until: 0.5.1}
-  kv_transfer_failures:
-    - {<<: *scheduler, metric: "sglang:num_transfer_failed_reqs_total", since: 0.4.8, needs: a first failed transfer,
-       source_only: true}
-    - {<<: *scheduler, metric: "sglang:num_bootstrap_failed_reqs_total", since: 0.4.8, needs: a first failed transfer,
-       source_only: true}
+  kv_transfer_failures: [*transfer_failed, *bootstrap_failed]
 
 # What `diagnose` and `capacity` suggest for each cause. The flags were checked against 1.0.1.
 advice:
@@ -156,6 +166,7 @@ advice:
   sequence-limit: Raise --max-running-requests.
 
 lacks:
+  corrupted: SGLang does not count NaN output
   decode_steps: SGLang has the inter_token_latency histogram instead
   iteration_tokens: SGLang does not export tokens per step
   prefill_time: &phases SGLang's stage timings do not split a request into prefill and decode
@@ -229,7 +240,7 @@ unused:
   1.0.1: [hicache_backup_storage_duration_seconds, hicache_storage_backup_failed_tokens_total, linker_failures_total,
     linker_finish_wait_seconds, linker_forward_wait_seconds, linker_hit_tokens_total, linker_load_tokens_total,
     linker_lookup_tokens_total, linker_offload_duration_seconds, linker_offload_tokens_total, linker_offloads_in_flight,
-    linker_prefetch_requests_total, max_total_num_tokens_window, num_retraction_aborted_requests_total,
+    linker_prefetch_requests_total, max_total_num_tokens_window,
     prealloc_window_token_usage, prefill_release_drain_seconds, prefill_release_drain_total,
     realtime_spec_verify_calls_total, scheduler_iterations_total, total_kv_bytes_usage, window_available_tokens,
     window_evictable_tokens, window_token_usage, window_used_tokens]

@@ -56,6 +56,8 @@ advice:
   token-budget: Raise --max-batch-prefill-tokens.
 
 lacks:
+  corrupted: TGI does not count NaN output
+  first_tokens: TGI has no counter of first tokens
   handover: TGI does not split prefill from decode
   queue_time_average: TGI has the queue_time histogram instead
   iteration_tokens: TGI does not export tokens per step

@@ -78,6 +78,8 @@ advice:
   sequence-limit: Raise --max_batch_size.
 
 lacks:
+  corrupted: TensorRT-LLM does not count NaN output
+  first_tokens: TensorRT-LLM has no counter of first tokens
   handover: TensorRT-LLM exports no queue for KV transfers
   decode_steps: TensorRT-LLM does not count its steps
   queue_time_average: TensorRT-LLM has the queue_time histogram instead

@@ -129,6 +129,9 @@ sources:
     - {<<: *http, counted: {status: 5..}}
     # A stream that fails has already sent its 200.
     - {metric: "vllm:request_success_total", matchers: {finished_reason: error}, since: 0.13.0}
+  corrupted:
+    - {metric: "vllm:corrupted_requests_total", since: 0.11.2, needs: VLLM_COMPUTE_NANS_IN_LOGITS=1,
+       source_only: true}
   response_time:
     - {<<: *http, metric: http_request_duration_seconds, buckets: [[0.1, 0.5, 1]]}
   spec_accepted_tokens:
@@ -161,6 +164,7 @@ advice:
   sequence-limit: Raise --max-num-seqs.
 
 lacks:
+  first_tokens: vLLM's time_to_first_token counts every request
   handover: vLLM counts requests that wait for a KV transfer as waiting
   decode_steps: vLLM has the inter_token_latency histogram instead
   queue_time_average: vLLM has the queue_time histogram instead
@@ -188,7 +192,7 @@ unused:
   0.6.4: [lora_requests_info, model_execute_time_milliseconds, model_forward_time_milliseconds,
     request_inference_time_seconds, request_max_num_generation_tokens, time_in_queue_requests, tokens_total]
   0.8.5: [spec_decode_num_accepted_tokens_per_pos_total, spec_decode_num_drafts_total]
-  0.11.2: [corrupted_requests_total, external_prefix_cache_hits_total, external_prefix_cache_queries_total,
+  0.11.2: [external_prefix_cache_hits_total, external_prefix_cache_queries_total,
     mm_cache_hits_total, mm_cache_queries_total, nixl_bytes_transferred, nixl_num_descriptors, nixl_post_time_seconds,
     nixl_xfer_time_seconds]
   0.12.0: [kv_block_idle_before_evict_seconds, kv_block_lifetime_seconds, kv_block_reuse_gap_seconds]

@@ -7,6 +7,8 @@ from tokenpager.model import AlertingRule
 from tokenpager.monitors.alerts import (
     backlogs,
     blind_spots,
+    corruption,
+    counters,
     failures,
     gpus,
     partial_stalls,
@@ -28,6 +30,8 @@ from tokenpager.plan.policy import alerting_sections
 TOPICS = (
     backlogs,
     blind_spots,
+    corruption,
+    counters,
     failures,
     gpus,
     partial_stalls,

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from tokenpager import names
+from tokenpager.monitors.alerts.counters import reliable
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
-from tokenpager.monitors.alerts.stalls import recent_rise, throughout, unless_asleep
+from tokenpager.monitors.alerts.stalls import REPLY_EDGES, recent_rise, throughout, unless_asleep
 from tokenpager.monitors.scope import Scope
 from tokenpager.promql import by, call
 from tokenpager.units import duration
@@ -48,7 +49,8 @@ def backlog_stuck(scope: Scope) -> Iterator[Condition]:
 def clients_giving_up(scope: Scope) -> Iterator[Condition]:
     """Code-completion clients cancel all day, so abandonment pages only together with a standing queue."""
     timing = scope.plan.timing
-    slow = recent_rise(scope, scope.own(names.REPLICA_SLOW_REPLIES))
+    every, quick = (recent_rise(scope, scope.copy("response_time", "_bucket").where(le)) for le in REPLY_EDGES)
+    slow = reliable(scope, every - quick)
     finished = recent_rise(scope, scope.copy("request_n", "_count"))
     finished_share = (finished / slow.at_least(5)).at_most(Decimal("0.4"))
     queued = throughout(scope.plan, scope.copy("waiting"))

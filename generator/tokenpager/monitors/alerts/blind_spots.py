@@ -37,7 +37,8 @@ def _lasting(scope: Scope) -> list[Signal]:
     def lasts(signal: Signal) -> bool:
         comes_with_use = signal.name in _ESSENTIAL + _AFTER_A_REQUEST or signal.per_request
         sources = scope.target.engine.sources.get(signal.name, ())
-        return any(not source.until and (comes_with_use or not source.needs) for source in sources)
+        always = (source for source in sources if not source.until and not source.streams_only)
+        return any(comes_with_use or not source.needs for source in always)
 
     return list(filter(lasts, scope.plan.catalogue.signals.values()))
 

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from tokenpager import names
 from tokenpager.model import RecordingRule
+from tokenpager.monitors.alerts.counters import reliable
 from tokenpager.monitors.alerts.definition import Outage, outage_pages
 from tokenpager.monitors.scope import Scope
 from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of
@@ -14,6 +15,8 @@ from tokenpager.units import duration
 SEVERE_MIN_BAD = 5
 SLOW_MIN_BAD = 10
 AFTERMATH = "30m"
+# For this long, the latest requests speak for a server that gets no more.
+LAST_TRAFFIC = "10m"
 # Rates are floats, so counts are compared half an event low.
 HALF_EVENT = Decimal("0.5")
 # What the engine counted, as against what `estimates` adds.
@@ -42,7 +45,7 @@ def outage_firing(scope: Scope) -> Selector:
 def latest(scope: Scope, counter: Selector) -> Expr:
     """Its rate since the previous evaluation. Unlike `rate`, it never extrapolates, so its sums are exact counts."""
     # Without `and`, a dead replica would repeat its last rate until the window ends.
-    return call("irate", counter.over(scope.plan.timing.window(2))).and_(counter)
+    return reliable(scope, call("irate", counter.over(scope.plan.timing.window(2))).and_(counter))
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,9 @@ class ErrorRatio:
     def events(self) -> Selector:
         return self.series(self.events_name, OBSERVED)
 
-    def rate(self, name: str, rates: Expr, from_probe: Selector) -> RecordingRule:
+    def rate(self, name: str, rates: Expr, from_probe: Expr) -> RecordingRule:
         if self.scope.target.probed:
-            rates = rates.or_(latest(self.scope, from_probe) * -1)
+            rates = rates.or_(from_probe * -1)
         return self.scope.record(name, by("sum", self.scope.model, rates), **self.labels)
 
     def share(self, window: str) -> Expr:

@@ -63,11 +63,7 @@ def _target_size(scope: Scope) -> Iterator[RecordingRule]:
     yield scope.record(names.TARGET_INFO, call("vector", 1), engine=target.engine.name, role=role or "both")
     yield scope.record(names.TARGET_MIN_REPLICAS, call("vector", target.min_replicas))
 
-    counted: Expr = by("count", scope.group, by("group", scope.host, scope.own(names.REPLICA_UP)))
-    if scope.group:
-        seen = call("last_over_time", scope.own(names.MODEL_REPLICAS).over(GROUP_MEMORY))
-        counted = counted.or_(by("group", scope.group, scope.scrapes.where(*map(present, scope.group)).or_(seen)) * 0)
-    yield scope.record(names.TARGET_REPLICAS, counted.or_(call("vector", 0)).on())
+    yield scope.record(names.TARGET_REPLICAS, _count(scope))
 
     replicas, grace_until = scope.own(names.TARGET_REPLICAS), scope.own(names.TARGET_GRACE_UNTIL)
     # The short memory gives a stack that was switched off its grace again.
@@ -79,10 +75,24 @@ def _target_size(scope: Scope) -> Iterator[RecordingRule]:
 
     yield scope.record(names.TARGET_MODEL, _sole_model(scope))
     yield silence.of_target(scope)
-    short = (replicas * -1 + target.min_replicas).above(0)
-    missing = short.and_(grace_until.at_most(_NOW)).unless(scope.own(names.TARGET_BLIND))
-    labelled = (missing * scope.own(names.TARGET_MODEL)).on(*scope.group).group_left(scope.model_label)
-    yield scope.record(names.TARGET_MISSING, labelled)
+    yield scope.record(names.TARGET_MISSING, _missing(scope))
+
+
+def _count(scope: Scope) -> Expr:
+    """Of the replicas that are up. It skips the series between: under vmalert, each would delay a page an interval."""
+    heard = scope.own(names.REPLICA_EXPORTING).or_(scope.own(names.REPLICA_REACHABLE))
+    counted: Expr = by("count", scope.group, by("group", scope.host, heard.unless(silence.lost(scope)).on(*scope.host)))
+    if scope.group:
+        seen = call("last_over_time", scope.own(names.MODEL_REPLICAS).over(GROUP_MEMORY))
+        counted = counted.or_(by("group", scope.group, scope.scrapes.where(*map(present, scope.group)).or_(seen)) * 0)
+    return counted.or_(call("vector", 0)).on()
+
+
+def _missing(scope: Scope) -> Expr:
+    short = (_count(scope) * -1 + scope.target.min_replicas).above(0)
+    due = short.and_(scope.own(names.TARGET_GRACE_UNTIL).at_most(_NOW)).on(*scope.group)
+    missing = due.unless(scope.own(names.TARGET_BLIND)).on(*scope.group)
+    return (missing * scope.own(names.TARGET_MODEL)).on(*scope.group).group_left(scope.model_label)
 
 
 def _sole_model(scope: Scope) -> Expr:
@@ -119,7 +129,7 @@ def _shortage_for(scope: Scope) -> int:
 @Alert("TargetVanished", "page", names.BOARD_MONITORING, outage=(Outage.DOWN, 10), whole_target=True)
 def target_vanished(scope: Scope) -> Iterator[Condition]:
     if scope.target.min_replicas:
-        none_left = scope.own(names.TARGET_MISSING).and_(scope.own(names.TARGET_REPLICAS).equal_to(0)).on(*scope.group)
+        none_left = _missing(scope).equal_to(scope.target.min_replicas)
         yield Condition(
             none_left.unless(scope.scrapes).on(*scope.group),
             _shortage_for(scope),
@@ -132,7 +142,7 @@ def target_vanished(scope: Scope) -> Iterator[Condition]:
 def replicas_below_minimum(scope: Scope) -> Iterator[Condition]:
     if scope.target.min_replicas:
         yield Condition(
-            scope.own(names.TARGET_MISSING),
+            _missing(scope),
             _shortage_for(scope),
             summary=f"{scope.target.name} has too few replicas",
             value=f"{{{{ $value }}}} missing of the {scope.target.min_replicas} required",

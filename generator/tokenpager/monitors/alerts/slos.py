@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from tokenpager import names
-from tokenpager.model import RecordingRule, RuleGroup, Severity, Slo
+from tokenpager.model import RecordingRule, RuleGroup, Severity, Slo, Source
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
 from tokenpager.monitors.alerts.error_ratio import HALF_EVENT, SLOW_MIN_BAD, ErrorRatio, latest
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Selector, by, call, equals, one_of, select, without
+from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of, select, without
 from tokenpager.signals import resolve
 from tokenpager.units import duration
 
@@ -59,13 +59,41 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
 def _of_slo(ratio: ErrorRatio, slo: Slo) -> Iterator[RecordingRule]:
     scope = ratio.scope
     bad, events = _rates(ratio, slo)
-    probes = ratio.series(names.REPLICA_PROBE_SLO_REQUESTS)
+    if any(source.health_checks for source in _sources(scope, slo)) and scope.target.has("completions", "running"):
+        events = _without_health_checks(scope, bad, events)
     yield scope.record(names.SLO_OBJECTIVE, call("vector", slo.objective), slo=slo.name, period=duration(slo.period))
-    yield ratio.rate(ratio.bad_name, bad, probes.where(equals("result", "bad")))
-    yield ratio.rate(ratio.events_name, events, probes)
+    yield ratio.rate(ratio.bad_name, bad, _from_probe(ratio, slo, equals("result", "bad")))
+    yield ratio.rate(ratio.events_name, events, _from_probe(ratio, slo))
     yield ratio.recovered(min(tier.threshold(slo) for tier in _PAGE_TIERS))
     for tier in TIERS:
         yield scope.record(names.SLO_BURNING, _burning(ratio, slo, tier), slo=slo.name, window=duration(tier.long))
+
+
+def _sources(scope: Scope, slo: Slo) -> tuple[Source, ...]:
+    return scope.target.engine.sources.get(slo.signal.name, ())
+
+
+def _stream_labels(scope: Scope, slo: Slo) -> list[str]:
+    return [source.streams_only for source in _sources(scope, slo) if source.streams_only]
+
+
+def _from_probe(ratio: ErrorRatio, slo: Slo, *matchers: Matcher) -> Expr:
+    scope = ratio.scope
+    rates = latest(scope, ratio.series(names.REPLICA_PROBE_SLO_REQUESTS, *matchers))
+    # The probe does not stream, so it is counted only by releases that lack the label.
+    for label in _stream_labels(scope, slo):
+        rates = rates.and_(_telling(scope, slo).where(equals(label, ""))).on(*scope.host)
+    return rates
+
+
+def _without_health_checks(scope: Scope, bad: Expr, events: Expr) -> Expr:
+    """Only an idle server runs them. Idle at both scrapes, it has had as many real requests as it finished."""
+    idle = call("max_over_time", scope.own(names.REPLICA_LOAD).over(scope.plan.timing.window(1))).equal_to(0)
+    bad, events, finished = (
+        by("sum", scope.replica, r) for r in (bad, events, latest(scope, scope.copy("completions")))
+    )
+    real = finished.at_least(bad).or_(bad)
+    return real.below(events).and_(idle).on(*scope.replica).or_(events)
 
 
 def _telling(scope: Scope, slo: Slo) -> Selector:
@@ -145,7 +173,8 @@ def slo_not_computable(scope: Scope) -> Iterator[Condition]:
         expected: Expr = scope.copy(signal.name, "_count")
         # Some engines create a metric with its first observation, so its absence counts only after a request.
         if scope.target.has("completions") and (signal.per_request or signal.share_of):
-            expected = expected.or_(scope.copy("completions").above(0))
+            streamed = (Matcher(label, "!=", "false") for label in _stream_labels(scope, slo))
+            expected = expected.or_(scope.copy("completions").where(*streamed).above(0))
         blind = by("group", scope.replica, expected).unless(_telling(scope, slo)).on(*scope.replica)
         yield Condition(
             by("count", scope.model, blind),

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from tokenpager import names
 from tokenpager.model import RecordingRule, Target
+from tokenpager.monitors.alerts.counters import reliable
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
@@ -23,7 +24,7 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     if not (ways := list(_token_times(scope))):
         return
     timing, now = scope.plan.timing, scope.own(names.REPLICA_TOKEN_TIME)
-    yield scope.record(names.REPLICA_TOKEN_TIME, any_of(ways))
+    yield scope.record(names.REPLICA_TOKEN_TIME, reliable(scope, any_of(ways)))
 
     normal = scope.own(names.REPLICA_NORMAL_TOKEN_TIME).over(USUAL_WINDOW)
     known = call("count_over_time", normal).at_least(FEWEST_USUAL_STEPS * timing.step // timing.interval)

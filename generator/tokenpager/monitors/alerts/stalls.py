@@ -7,6 +7,7 @@ from functools import reduce
 from tokenpager import names
 from tokenpager.model import RecordingRule
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
+from tokenpager.monitors.alerts.error_ratio import LAST_TRAFFIC, firing
 from tokenpager.monitors.scope import Scope
 from tokenpager.names import ProbeState
 from tokenpager.plan import Plan
@@ -17,6 +18,8 @@ from tokenpager.units import duration
 QUIET_STEPS, DECODING_STEPS, GIVING_UP_STEPS = 3, 4, 5
 # Scrapes are not exactly a step apart.
 SLACK_SECONDS = 5
+# A reply between these two buckets is slow.
+REPLY_EDGES = (equals("le", "+Inf"), equals("le", "1.0"))
 _SIGNS_OF_LIFE = ("progress", "running", "kv_cache_usage", "prompt_tokens")
 
 
@@ -32,14 +35,14 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
         yield scope.record(names.REPLICA_ASLEEP, by("group", scope.host, any_of(asleep)))
 
     if target.has("response_time", "request_n"):
-        buckets = scope.copy("response_time", "_bucket")
-        slow = (buckets.where(equals("le", "+Inf")) - buckets.where(equals("le", "1.0"))).ignoring("le")
-        yield scope.record(names.REPLICA_SLOW_REPLIES, slow)
+        every, quick = (scope.copy("response_time", "_bucket").where(le) for le in REPLY_EDGES)
+        yield scope.record(names.REPLICA_SLOW_REPLIES, (every - quick).ignoring("le"))
     if target.has("progress"):
         yield from _stillness(scope)
     if target.has("progress", "running"):
         yield from _decoding(scope)
-        yield from _stalled_by_metrics(scope)
+        if leaving := _given_up(scope):
+            yield scope.record(names.REPLICA_GIVEN_UP, leaving)
 
 
 def _total(scope: Scope, series: Expr) -> Expr:
@@ -98,7 +101,8 @@ def _decoding(scope: Scope) -> Iterator[RecordingRule]:
     if scope.target.has("time_to_first_token", "completions"):
         # On vLLM, only the 2xx responses include the streams that their clients dropped.
         ended = any_of(_total(scope, scope.copy(name)) for name in scope.having(("accepted", "completions")))
-        yield scope.record(names.REPLICA_STREAMS, _total(scope, scope.copy("time_to_first_token", "_count")) - ended)
+        begun = ("first_tokens",) if scope.target.has("first_tokens") else ("time_to_first_token", "_count")
+        yield scope.record(names.REPLICA_STREAMS, _total(scope, scope.copy(*begun)) - ended)
         # That difference drifts, so only its last change is used: the batch before it, plus the streams gained.
         arrived = _total(scope, _change(scope, scope.copy("running")))
         estimates.append((running - arrived + _change(scope, scope.own(names.REPLICA_STREAMS))).on(*scope.replica))
@@ -123,30 +127,32 @@ def _given_up(scope: Scope) -> Expr | None:
     return left.and_(scope.own(names.REPLICA_QUIET)).on(*scope.replica)
 
 
-def _stalled_by_metrics(scope: Scope) -> Iterator[RecordingRule]:
+def _stalled_by_metrics(scope: Scope) -> Iterator[Expr]:
     """A long prefill looks like a hang, so it gets its allowance, unless requests were decoding or clients leave."""
     timing, allowance, load = scope.plan.timing, scope.target.prefill_allowance, scope.own(names.REPLICA_LOAD)
 
-    def stalled(reason: str, replicas: Expr, *unless_probe_says: ProbeState) -> RecordingRule:
+    def stalled(replicas: Expr, *unless_probe_says: ProbeState) -> Expr:
         # Gauges can go stale, and the probe looks more often than Prometheus.
-        if scope.target.probed and unless_probe_says:
+        if scope.target.probed:
             replicas = replicas.unless(scope.probe_state(*unless_probe_says)).on(*scope.host)
-        return scope.record(names.REPLICA_STALLED, unless_asleep(scope, replicas), reason=reason)
+        return replicas
 
     steps = max(allowance // timing.step + 1, DECODING_STEPS)
     held = call("min_over_time", load.over(timing.window(steps))).above(0)
-    yield stalled("allowance", _lasted(scope, steps).and_(held), ProbeState.SERVING)
+    yield stalled(_lasted(scope, steps).and_(held), ProbeState.SERVING)
 
     # The offset leaves out progress that the clock has yet to see: vmalert shows each rule's result late.
     decoding = scope.own(names.REPLICA_DECODING).over(_memory(scope)).offset(duration(2 * timing.step))
     interrupted = call("last_over_time", decoding).above(0).and_(throughout(scope.plan, load))
-    yield stalled("decoding", _lasted(scope, DECODING_STEPS).and_(interrupted), ProbeState.SERVING, ProbeState.WAITING)
+    yield stalled(_lasted(scope, DECODING_STEPS).and_(interrupted), ProbeState.SERVING, ProbeState.WAITING)
 
-    if leaving := _given_up(scope):
-        yield scope.record(names.REPLICA_GIVEN_UP, leaving)
+    if _given_up(scope):
         given_up = scope.own(names.REPLICA_GIVEN_UP)
         now, before = (found.above(Decimal("1.5")) for found in (given_up, given_up.offset(duration(2 * timing.step))))
-        yield stalled("clients", _lasted(scope, GIVING_UP_STEPS).and_(now).and_(before), ProbeState.SERVING)
+        # Clients time out in waves, and back off. A lull among them is no recovery.
+        lately = call("max_over_time", given_up.over(LAST_TRAFFIC)).above(Decimal("1.5"))
+        leaving = now.and_(before).or_(lately.and_(firing(scope, engine_stalled.name)).on(*scope.replica))
+        yield stalled(_lasted(scope, GIVING_UP_STEPS).and_(leaving), ProbeState.SERVING)
 
 
 def _stalled_by_probe(scope: Scope) -> Expr:
@@ -167,7 +173,8 @@ def _stalled_by_probe(scope: Scope) -> Expr:
     confirm=True,
 )
 def engine_stalled(scope: Scope) -> Iterator[Condition]:
-    stalled: Expr = by("max", scope.replica, scope.own(names.REPLICA_STALLED))
+    signs = _stalled_by_metrics(scope) if scope.target.has("progress", "running") else ()
+    stalled: Expr = by("max", scope.replica, unless_asleep(scope, any_of(signs)))
     if scope.target.probed:
         replicas = by("max", scope.replica, scope.own(names.REPLICA_STILL).or_(scope.own(names.REPLICA_UP) * 0))
         stalled = stalled.or_(replicas.and_(_stalled_by_probe(scope)).on(*scope.host))

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from decimal import Decimal
 
 from tokenpager.monitors.alerts.gpus import identity, presence_signals
 from tokenpager.monitors.boards.common import chart, row
 from tokenpager.monitors.boards.model import Panel, Query, Row
-from tokenpager.monitors.boards.view import GPU_PRICE, GpuQuery, Queries, Usage, View, legend, ratio, total_over_range
+from tokenpager.monitors.boards.view import GPU_PRICE, GpuQuery, Queries, View, legend, ratio, total_over_range
 from tokenpager.promql import Constant, Expr, any_of, by, call
 from tokenpager.units import number
 
@@ -18,31 +19,53 @@ def rows(view: View) -> tuple[Row, ...]:
     return (row("Cost and energy", *_cost(view)), row("Load", *_load(view)), row("Faults", *_faults(view)))
 
 
+def _stated_gpus(view: View) -> dict[str, Decimal]:
+    """GPUs per replica, by target. A lone served target has every GPU to itself, so its exporter can count them."""
+    entries, stated = view.plan.spec.targets, {}
+    for name in (target.name for target in view.targets):
+        entry = entries[name]
+        if entry.replica_gpus and (entry.gpus_per_replica or (len(entries) > 1 and not entry.gpus)):
+            stated[name] = entry.replica_gpus
+    return stated
+
+
 def _cost(view: View) -> tuple[Panel, ...]:
     gpus = view.plan.spec.gpus
     if any(target.gpus for target in view.plan.spec.targets.values()):
         whose = "the GPUs that each target's gpus selector names (a shared GPU counts in full for each)"
     else:
         whose = "every GPU that the exporter reports, as the spec maps none to a target"
+    stated = _stated_gpus(view)
     price: Expr = Constant(number(gpus.price_per_hour) if gpus.price_per_hour else f"${GPU_PRICE}")
     priced = f"{price} {gpus.currency} a GPU-hour" if gpus.price_per_hour else "the GPU-hour price typed above"
     basis = f"Basis: {whose}, against generated tokens only"
-    no_data = "Needs GPU metrics and generated tokens" + ("" if gpus.price_per_hour else ", and a price typed above")
+    cost_basis = (
+        f"Basis: replicas up times the spec's GPUs per replica, or else {whose}" if stated else f"Basis: {whose}"
+    )
+    cost_basis += f", at {priced}, against generated tokens only"
+    no_data = "Needs GPU metrics or gpus_per_replica, and generated tokens"
+    no_data += "" if gpus.price_per_hour else ", and a price typed above"
 
     def cost(gpu_count: Expr, tokens: Expr) -> Expr:
         return (ratio(gpu_count, tokens) * price * 1_000_000 / 3600).above(0)
 
-    def each(figure: Callable[[Usage], Expr]) -> Queries:
-        return tuple(Query(figure(usage), usage.legend, ("generation_tokens",)) for usage in usages)
+    def costs(figure: Callable[[Expr, Expr], Expr]) -> Queries:
+        rest = [target for target in view.targets if target.name not in stated]
+        measured = (usage for part in (view.narrowed(rest) if stated else (view,)) for usage in part.usage())
+        found = [(usage.legend, usage.gpus, usage.tokens) for usage in measured]
+        for count in sorted(set(stated.values())):
+            for part in view.narrowed([target for target in view.targets if stated.get(target.name) == count]):
+                tokens = part.value("generation_tokens", part.model)
+                found.append((legend(part.model), part.replicas(part.model) * count, tokens))
+        return tuple(Query(figure(gpus, tokens), name, ("generation_tokens",)) for name, gpus, tokens in found)
 
-    usages = view.usage()
     panels = (
         Panel(
             "tile",
             "Cost per million tokens in this time range",
             "money",
-            f"{basis}, at {priced}, idle time included. When it is high, batches are small: run fewer replicas.",
-            each(lambda u: cost(total_over_range(u.gpus), total_over_range(u.tokens.and_(u.gpus)))),
+            f"{cost_basis}, idle time included. When it is high, batches are small: run fewer replicas.",
+            costs(lambda gpus, tokens: cost(total_over_range(gpus), total_over_range(tokens.and_(gpus)))),
             no_data,
             width=24,
         ),
@@ -50,8 +73,8 @@ def _cost(view: View) -> tuple[Panel, ...]:
             "chart",
             "Cost per million tokens",
             "money",
-            f"{basis}, at {priced}. It has gaps while idle. When it peaks in quiet hours, scale down then.",
-            each(lambda u: cost(u.gpus, u.tokens)),
+            f"{cost_basis}. It has gaps while idle. When it peaks in quiet hours, scale down then.",
+            costs(cost),
             no_data,
             width=12,
         ),
@@ -61,7 +84,7 @@ def _cost(view: View) -> tuple[Panel, ...]:
             "tokens/J",
             f"{basis}, and GPU board power without the host or cooling. When it is low, batches are small: run fewer "
             "replicas, or try a lower power limit.",
-            each(lambda u: ratio(u.tokens, u.watts)),
+            tuple(Query(ratio(u.tokens, u.watts), u.legend, ("generation_tokens",)) for u in view.usage()),
             "Needs GPU metrics from a GPU exporter, and the engine's token count",
             width=12,
         ),

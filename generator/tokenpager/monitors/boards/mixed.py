@@ -1,4 +1,4 @@
-"""The portable set's warning that its replicas differ, which makes sums of their buckets wrong."""
+"""The portable set's warnings: replicas that differ make quantiles wrong, and counters that jump make rates wrong."""
 
 from dataclasses import replace
 
@@ -7,6 +7,23 @@ from tokenpager.monitors.boards.view import TIME_RANGE, Labels, total_over_range
 from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, copy_label
 from tokenpager.signals import resolve
 from tokenpager.signals.query import Reader
+
+# In one rate window. More than this are no restart.
+MOST_RESETS = 1
+
+
+def counters_tile(resets: Expr, engine: str) -> Panel:
+    return Panel(
+        "tile",
+        "Counters",
+        "count",
+        "Jumping: a replica's counters keep falling, as several processes answer its address in turn. Its token "
+        "throughput is left out, and its other rates and shares on these boards are false. When so, find it under "
+        "Counter resets on the Replicas board, and follow the CountersAlternating runbook.",
+        (Query(call("max", resets).above(MOST_RESETS).as_bool(), engine, ("progress",)),),
+        width=4,
+        states={0: ("Steady", "neutral"), 1: ("Jumping: rates are false", "bad")},
+    )
 
 
 def tile(reader: Reader, model: Labels) -> Panel:

@@ -47,8 +47,9 @@ def _promises(view: View) -> tuple[Panel, ...]:
             "tile",
             "Requests within their SLO",
             "ratio",
-            f"The share that met each SLO, {view.budget_period}. A hung engine adds no bad request here, so read "
-            "Status too. When it is below the objective, see on the burn-rate chart when the misses happened.",
+            f"The share that met each SLO, {view.budget_period}. Requests that got nothing in a hang, a backlog or "
+            "downtime count as bad, by an estimate. "
+            "When it is below the objective, see on the burn-rate chart when the misses happened.",
             tuple(met),
             width=12,
             decimals=2,

@@ -10,6 +10,7 @@ from tokenpager import names
 from tokenpager.model import Engine, Slo, Target
 from tokenpager.monitors.alerts import gpus
 from tokenpager.monitors.boards import mixed
+from tokenpager.monitors.boards.budgets import Estimates
 from tokenpager.monitors.boards.model import Panel, Query, Variable
 from tokenpager.monitors.boards.rules import BURN_WINDOW, RESTART_MEMORY
 from tokenpager.monitors.boards.status import Status
@@ -48,6 +49,7 @@ from tokenpager.signals import resolve
 from tokenpager.signals.query import Reader, gpu_reader
 
 _EVERYTHING = equals("le", "+Inf")
+_TOKENS = ("prompt_tokens", "generation_tokens")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,8 @@ class Portable(View):
         return replace(self, window=self.plan.timing.rate_window)
 
     def caveats(self) -> tuple[Panel, ...]:
-        return (mixed.tile(self.reader, self.model),)
+        counters = (mixed.counters_tile(self.resets("progress"), self.engine.name),) if self.has("progress") else ()
+        return (mixed.tile(self.reader, self.model), *counters)
 
     def of_ours(self, *, model: bool = False) -> tuple[Matcher, ...]:
         if not model:
@@ -98,7 +101,17 @@ class Portable(View):
     def value(self, signal: str, labels: Labels, suffix: str = "") -> Expr:
         known = self.signal(signal)
         function = "" if known.type == "gauge" else "rate"
-        return by(known.operator, labels, self.reader.series(signal, suffix, function, self.window))
+        values = self.reader.series(signal, suffix, function, self.window)
+        return by(known.operator, labels, self._throughput(self.reader, signal) if signal in _TOKENS else values)
+
+    def _throughput(self, reader: Reader, signal: str) -> Expr:
+        """Without the counters that jump back and forth. A tile speaks for other rates, to keep their queries short."""
+        rates, resets = (reader.series(signal, "", function, self.window) for function in ("rate", "resets"))
+        return rates.unless(resets.above(mixed.MOST_RESETS))
+
+    def divisor(self, signal: str, labels: Labels, suffix: str = "") -> Expr:
+        filters = tuple(matcher for matcher in self.reader.filters if matcher != chosen(self.model_label, MODEL))
+        return by("sum", labels, replace(self.reader, filters=filters).series(signal, suffix, "rate", self.window))
 
     def by_rank(self, signal: str) -> Expr:
         return self.value(signal, self.rank)
@@ -107,7 +120,7 @@ class Portable(View):
         edges = (*self.model, "le")
         estimate = call("histogram_quantile", quantile, self.value(signal, edges, "_bucket"))
         # These are matched with the estimate by model, so they need no filter on it.
-        found = [s.without(self.model_label) for s in self.reader.scraped(signal, "_bucket")]
+        found = [s.without(self.model_label) for s in self.reader.edges(signal)]
         series, highest = any_of(found), any_of(s.without(self.plan.labels.replica).where(_EVERYTHING) for s in found)
         # PromQL cannot read `le` as a number, but p100 of a histogram made to lie in one bucket is its edge.
         first = call("histogram_quantile", 1, by("count", edges, series))
@@ -126,6 +139,9 @@ class Portable(View):
     def over_range(self, function: str, signal: str) -> Expr:
         reader = replace(self.reader, exporting=by("group", self.replica, self.reader.present(TIME_RANGE)))
         return by("max", self.replica, reader.series(signal, "", function, TIME_RANGE))
+
+    def resets(self, signal: str) -> Expr:
+        return by("max", self.replica, self.reader.series(signal, "", "resets", self.window))
 
     def replicas(self, labels: Labels) -> Expr:
         up = by("group", self.replica, self.reader.present())
@@ -165,8 +181,8 @@ class Portable(View):
             return self.reader.series(signal, "", "min_over_time", self.window).above(0)
 
         # The first that applies wins.
-        cases: dict[Status, Expr] = {Status.DOWN: self._lately().unless(alive)}
-        working = self.value("progress", self.replica).above(0)
+        cases: dict[Status, Expr] = {Status.DOWN: self.reader.present("1h").unless(alive).on(*self.model)}
+        working = self.reader.series("progress", "", "rate", self.window).above(0)
         if self.has("progress", "running"):
             cases[Status.NO_PROGRESS] = throughout("running").unless(working).on(*self.reader.host)
         if self.has("waiting"):
@@ -177,30 +193,49 @@ class Portable(View):
         return (Query(call("sort_desc", worst), legend(self.model)),)
 
     def burn_rates(self) -> Queries:
-        return tuple(self._burns(BURN_WINDOW))
+        def burn(view: Portable, slo: Slo) -> Expr:
+            counted, every = view._counts(slo, "rate", BURN_WINDOW)
+            share = ratio(counted, every) if slo.threshold is None else ratio(counted, every) * -1 + 1
+            return call("clamp_min", share, 0) / (1 - slo.objective)
+
+        return self._of_slos(burn)
 
     def budgets(self) -> Queries:
-        return tuple(replace(query, expr=query.expr * -1 + 1) for query in self._burns(TIME_RANGE))
+        return self._of_slos(lambda view, slo: (view.met(slo) - slo.objective) / (1 - slo.objective))
 
-    def _burns(self, window: str) -> Iterator[Query]:
-        for slo, view in self.slos():
-            burn = replace(view, window=window)._bad_share(slo) / (1 - slo.objective)
-            yield Query(burn, legend(self.model, slo.name), (slo.signal.name,))
+    def _of_slos(self, figure: Callable[[Self, Slo], Expr]) -> Queries:
+        return tuple(
+            Query(figure(view, slo), legend(self.model, slo.name), (slo.signal.name,)) for slo, view in self.slos()
+        )
 
     def met(self, slo: Slo) -> Expr:
-        return replace(self, window=TIME_RANGE)._bad_share(slo) * -1 + 1
+        estimates = Estimates(self.reader, self.plan.timing, self.model)
+        counted, every = self._counts(slo, "increase", TIME_RANGE, estimates.given_up(slo))
+        good = ratio(counted, every) * -1 + 1 if slo.threshold is None else ratio(counted, every)
+        met: Expr = call("clamp", good, 0, 1)
+        if all(target.min_replicas for target in self.targets):
+            # Requests are taken to arrive as fast while no replica is up as otherwise.
+            met = (met * estimates.time_up()).ignoring(self.model_label).group_left()
+        return met
 
-    def _bad_share(self, slo: Slo) -> Expr:
+    def _counts(self, slo: Slo, function: str, window: str, given_up: Expr | None = None) -> tuple[Expr, Expr]:
+        """The events that the SLO's metric counts, which are the good ones for a histogram; and all events."""
+        reader, signal = self.reader, slo.signal.name
+        if window == TIME_RANGE:
+            reader = replace(reader, exporting=by("group", self.replica, reader.present(TIME_RANGE)))
+
+        def total(values: Expr, more: Expr | None = None) -> Expr:
+            return by("sum", self.model, values.or_(more) if more else values)
+
         if slo.threshold is None:
-            return self.share(slo.signal.name)[0].expr
-        reader, signal, edge = self.reader, slo.signal.name, resolve.bucket(slo.threshold)
-        good, every = (reader.series(signal, "_bucket", "rate", self.window, [le]) for le in (edge, _EVERYTHING))
+            bad, every = (reader.series(name, "", function, window) for name in (signal, slo.signal.share_of or ""))
+            return total(bad, given_up), total(every)
+        edge = resolve.bucket(slo.threshold)
+        good, every = (reader.series(signal, "_bucket", function, window, [le]) for le in (edge, _EVERYTHING))
         # A replica that lacks the edge would count as all bad.
-        has_edge = any_of(
-            call("last_over_time", s.where(edge).over(self.window)) for s in reader.scraped(signal, "_bucket")
-        )
-        met = ratio(by("sum", self.model, good), by("sum", self.model, every.and_(has_edge).on(*reader.host)))
-        return call("clamp_min", met * -1 + 1, 0)
+        edges = (s.without(self.model_label).without(self.plan.labels.replica) for s in reader.edges(signal))
+        has_edge = any_of(call("last_over_time", s.where(edge).over(window)) for s in edges)
+        return total(good), total(every.and_(has_edge).on(*reader.host), given_up)
 
     def scrapes(self, metric: str, read: Callable[[Selector], Expr] = lambda series: series) -> Queries:
         host = self.reader.host
@@ -235,7 +270,7 @@ class Portable(View):
         )
 
     def _usage(self, name: str, reader: Reader, mapping: tuple[Matcher, ...]) -> Iterator[Usage]:
-        tokens = by("sum", self.groups, reader.series("generation_tokens", "", "rate", self.window))
+        tokens = by("sum", self.groups, self._throughput(reader, "generation_tokens"))
         for exporter in self._gpu_readers(*mapping):
             if "gpu_power" in exporter.engine.sources:
                 power = exporter.gpus("gpu_power", labels=(*self.groups, "UUID"))

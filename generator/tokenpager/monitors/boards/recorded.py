@@ -7,6 +7,7 @@ from typing import Self
 
 from tokenpager import names
 from tokenpager.model import Slo, Target
+from tokenpager.monitors import summaries
 from tokenpager.monitors.alerts import gpus
 from tokenpager.monitors.boards.model import Query, Variable
 from tokenpager.monitors.boards.rules import BURN_WINDOW, burn_rate
@@ -73,7 +74,7 @@ class Recorded(View):
     def by_rank(self, signal: str) -> Expr:
         known = self.signal(signal)
         copy = self._of_replica(names.copy(known.stem()))
-        values = copy if known.type == "gauge" else call("rate", copy.over(self.plan.timing.rate_window))
+        values = copy if known.type == "gauge" else summaries.rate(self.plan, copy)
         return by(known.operator, self.rank, values)
 
     def judged_by(self, series: str, *signals: str) -> Queries:
@@ -97,6 +98,10 @@ class Recorded(View):
     def over_range(self, function: str, signal: str) -> Expr:
         copy = self._of_replica(names.copy(self.signal(signal).stem()))
         return by("max", self.replica, call(function, copy.over(TIME_RANGE)))
+
+    def resets(self, signal: str) -> Expr:
+        copy = self._of_replica(names.copy(self.signal(signal).stem()))
+        return by("max", self.replica, call("resets", copy.over(RATE_WINDOW)))
 
     def replicas(self, labels: Labels) -> Expr:
         if self.plan.labels.replica in labels:

@@ -18,6 +18,7 @@ def rows(view: View) -> tuple[Row, ...]:
         row("Fleet", *_fleet(view), _table(view.tiles())),
         row("Each replica", *_each(view)),
         row("Hangs and slow decoding", *_hangs(view), *_ranks(view)),
+        row("Failures", *_failures(view)),
         row("Prefill and decode", *_roles(view)),
         row("Restarts and versions", _restarts(view), *_versions(view)),
     )
@@ -149,6 +150,37 @@ def _hangs(view: View) -> tuple[Panel, ...]:
             "Each step gives every decoding request one token. When it falls while requests keep running, decoding "
             "has slowed: follow the DecodingSlow runbook.",
             view.line("decode_steps", labels=view.replica),
+        ),
+    )
+
+
+def _failures(view: View) -> tuple[Panel, ...]:
+    each = view.replica
+    probed = (*view.groups, names.PROBE_REPLICA)
+    garbage = "NaN values in the model's output. When it is above zero, follow the OutputCorrupted runbook."
+    return (
+        chart(
+            "Failed requests by replica",
+            "requests/s",
+            "When one replica has them all, take it out of the load balancer and read its log.",
+            view.line("errors", labels=each),
+        ),
+        chart("Corrupted answers", "requests/s", f"Requests with {garbage}", view.line("corrupted", labels=each)),
+        Panel(
+            "chart",
+            "Corrupted answers to the probe",
+            "count",
+            f"1 while the probe's last request had {garbage}",
+            (Query(by("max", probed, view.from_probe(names.PROBE_CORRUPT_OUTPUT)), legend(probed)),) * view.probed,
+            "No answer seen: this comes from tokenpager probe, which is not running or not scraped",
+            "probe",
+        ),
+        chart(
+            "Counter resets",
+            "count",
+            "A restart makes one. When they keep coming, several processes answer this address in turn, and its rates "
+            "are false: follow the CountersAlternating runbook.",
+            (Query(view.resets("progress"), legend(each), ("progress",)),),
         ),
     )
 

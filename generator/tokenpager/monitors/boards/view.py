@@ -88,6 +88,10 @@ class View(ABC):
         """A range function over the whole time range: its highest result for each replica."""
 
     @abstractmethod
+    def resets(self, signal: str) -> Expr:
+        """How often a counter has fallen lately, by replica."""
+
+    @abstractmethod
     def replicas(self, labels: Labels) -> Expr:
         """How many are up."""
 
@@ -139,6 +143,10 @@ class View(ABC):
     def budget_period(self) -> str:
         """What `budgets` covers, in words."""
 
+    def divisor(self, signal: str, labels: Labels, suffix: str = "") -> Expr:
+        """`value`, perhaps with more series, which the division drops."""
+        return self.value(signal, labels, suffix)
+
     def tiles(self) -> Self:
         """The view for single figures, whose window must not grow with the time range."""
         return self
@@ -188,12 +196,12 @@ class View(ABC):
 
     def mean(self, signal: str, name: str = "", labels: Labels = ()) -> Queries:
         kept = labels or self.model
-        mean = ratio(self.value(signal, kept, "_sum"), self.value(signal, kept, "_count"))
+        mean = ratio(self.value(signal, kept, "_sum"), self.divisor(signal, kept, "_count"))
         return (Query(mean, legend(kept, name), (signal,)),)
 
     def share(self, signal: str, name: str = "", labels: Labels = ()) -> Queries:
         whole, kept = self.signal(signal).share_of or signal, labels or self.model
-        share = ratio(self.value(signal, kept), self.value(whole, kept))
+        share = ratio(self.value(signal, kept), self.divisor(whole, kept))
         return (Query(share, legend(kept, name), (signal, whole)),)
 
     def quantiles(self, signal: str, quantiles: Iterable[Decimal]) -> Queries:
