@@ -35,6 +35,7 @@ class Signal:
     additive: bool  # its sources count different events, rather than being aliases
     per_request: bool  # observed once for every finished request, however short
     custom: bool  # from the spec
+    kinds: tuple[Kind, ...] = ("engine",)  # the exporters that are expected to have it
 
     @property
     def suffixes(self) -> tuple[str, ...]:
@@ -135,6 +136,7 @@ class Engine:
     rank_label: str | None = None  # tells data-parallel ranks apart
     outer_prefixes: Sequence[str] = ()
     labels: Mapping[str, str] = field(default_factory=dict)  # "model", or one of names.GPU_LABELS -> its own label
+    tenants: Mapping[str, str] = field(default_factory=dict)  # of a gateway: "team" or "key_alias" -> its own label
 
     def why_lacking(self, signal: str) -> str:
         return self.lacks.get(signal, f"{self.title} exports no metric for it")
@@ -177,6 +179,15 @@ class Slo:
 
 
 @dataclass(frozen=True)
+class Tenants:
+    """How a gateway's requests are told apart by who sent them."""
+
+    label: str  # the gateway's own
+    keep: int  # how many of the largest are recorded by name
+    hides_private: bool  # names that look like a key, an e-mail address or an IP address
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     engine: Engine  # with the spec's signals and this target's buckets applied
@@ -187,6 +198,13 @@ class Target:
     prefill_allowance: int
     probed: bool
     slos: tuple[Slo, ...]
+    backends: tuple[str, ...] = ()  # of a gateway: the targets behind it
+    gateways: tuple[str, ...] = ()  # those in front of it
+    tenants: Tenants | None = None
+
+    @property
+    def is_gateway(self) -> bool:
+        return self.engine.kind == "gateway"
 
     def has(self, *signals: str) -> bool:
         return all(signal in self.engine.sources for signal in signals)

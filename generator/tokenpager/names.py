@@ -16,6 +16,8 @@ PART = "part"
 GIVEN_UP, NO_REPLICA = "given_up", "no_replica"  # the parts of an SLO's rates that are estimated
 PROGRAM = "program"
 SEVERITY = "severity"
+TENANT = "tenant"
+OTHER_TENANTS, NO_TENANT, HIDDEN_TENANT = "(other)", "(none)", "(hidden)"
 RESERVED_LABELS = frozenset({TARGET, SLO, SIGNAL, WINDOW, QUANTILE, BOUND, PART, SEVERITY, "le", "alertname"})
 
 # One GPU, by dcgm-exporter's names. Other exporters' catalogue files say what they call these.
@@ -38,6 +40,8 @@ BOARD_SCHEDULER = "tokenpager-scheduler"
 BOARD_REPLICAS = "tokenpager-replicas"
 BOARD_GPUS = "tokenpager-gpus"
 BOARD_MONITORING = "tokenpager-monitoring"
+BOARD_GATEWAYS = "tokenpager-gateways"
+BOARD_TENANTS = "tokenpager-tenants"
 
 
 def copy(stem: str) -> str:
@@ -52,6 +56,11 @@ def per_replica(stem: str) -> str:
 
 def per_model(stem: str) -> str:
     return f"tokenpager:{stem}:by_model"
+
+
+def per_tenant(stem: str) -> str:
+    """A counter's rate for each of a gateway's largest tenants, and for all others together."""
+    return f"tokenpager:{stem}:by_tenant"
 
 
 def edge_shares(signal: str) -> str:
@@ -112,6 +121,10 @@ TARGET_BLIND = "tokenpager:target:blind"
 TARGET_PAGED = "tokenpager:target:recently_paged"
 TARGET_USED = "tokenpager:target:used"
 TARGET_SIGNALS = "tokenpager:target:signals"
+GATEWAY_BACKENDS_PAGING = "tokenpager:gateway:backends_paging"
+GATEWAY_HIDDEN_FAILURES = "tokenpager:gateway:hidden_failures"
+TARGET_FAILURES_HIDDEN = "tokenpager:target:failures_hidden"
+TENANT_KEPT = "tokenpager:tenant:kept"
 GPU_ASSIGNED = "tokenpager:gpu:assigned"
 GPU_COUNT = "tokenpager:gpu:count"
 GPU_RECENT_XID = "tokenpager:gpu:recent_xid"

@@ -18,6 +18,10 @@ EVERYTHING = {
         "decode": {"engine": "sglang", "urls": ["d:1"], "role": "decode"},
         "small": {"engine": "llamacpp", "urls": ["s:1"]},
     },
+    "gateways": {
+        "edge": {"gateway": "litellm", "urls": ["g:1"], "targets": ["chat"]},
+        "router": {"gateway": "smg", "urls": ["r:1"], "targets": ["prefill", "decode"]},
+    },
     "signals": {
         "lookups": {
             "type": "counter",

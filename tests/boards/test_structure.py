@@ -14,7 +14,8 @@ from tokenpager.monitors import boards, rule_files
 from tokenpager.render import grafana
 
 DASHBOARDS = every_dashboard()
-ENGINES = sorted(load_catalogue().engines)
+EXPORTERS = sorted(load_catalogue().engines)
+ENGINES = [name for name in EXPORTERS if load_catalogue().engines[name].kind == "engine"]
 UIDS = {value for name, value in vars(names).items() if name.startswith("BOARD_")}
 # These only feed rules and other panels.
 INTERNAL_SIGNALS = {"completions", "first_tokens", "progress", "response_time", "awake", "start_time"}
@@ -63,7 +64,7 @@ def test_the_cause_names_what_the_engine_needs_or_lacks():
     assert "llama.cpp exports no histograms" in cause(plan_of(EVERYTHING), "scheduler", "Queue time")
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", EXPORTERS)
 def test_every_signal_that_an_engine_has_is_on_a_panel_and_no_other(engine):
     plan = one_engine(engine)
     has = set(plan.engines[0].sources)
@@ -73,9 +74,9 @@ def test_every_signal_that_an_engine_has_is_on_a_panel_and_no_other(engine):
 
 
 def test_uids_are_stable_and_never_clash():
-    for spec in (SIMPLE, EVERYTHING):
+    for spec, uids in ((SIMPLE, UIDS - {names.BOARD_GATEWAYS, names.BOARD_TENANTS}), (EVERYTHING, UIDS)):
         for render in (grafana.portable, grafana.recorded):
-            assert {dashboard["uid"] for dashboard in render(plan_of(spec)).values()} == UIDS
+            assert {dashboard["uid"] for dashboard in render(plan_of(spec)).values()} == uids
     side_by_side = [d for path, d in DASHBOARDS.items() if path.startswith("simple") and "/recorded/" not in path]
     assert len({d["uid"] for d in side_by_side}) == len({d["title"] for d in side_by_side}) == 6 * (1 + len(ENGINES))
     assert max(len(dashboard["uid"]) for dashboard in side_by_side) <= 40
@@ -97,7 +98,7 @@ def test_portable_boards_need_no_rule_and_no_job_of_ours():
 
 
 def test_recorded_boards_read_only_series_that_a_rule_records():
-    for plan in (plan_of(EVERYTHING), *map(one_engine, ENGINES)):
+    for plan in (plan_of(EVERYTHING), *map(one_engine, EXPORTERS)):
         recorded = {rule.name for groups in rule_files(plan).values() for group in groups for rule in group.rules}
         text = " ".join(query for dashboard in grafana.recorded(plan).values() for query in queries_of(dashboard))
         assert set(re.findall(r"tokenpager:[\w:]+", text)) <= recorded

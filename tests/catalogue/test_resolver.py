@@ -26,7 +26,7 @@ PLAN = plan_of(
 )
 END = int(time.time()) // 60 * 60 - 600
 TIMES = range(END - 180, END + 1, 15)
-LABEL_VALUES = ("/v1/completions", "/generate", "500", "5xx", "2xx", "200", "", "other")
+LABEL_VALUES = ("/v1/completions", "/generate", "500", "400", "5xx", "2xx", "200", "", "other")
 
 
 def value_for(regex, matching=True):
@@ -91,7 +91,8 @@ def server_of(exporter, signal, position, suffix, chance):
     # Something must show that it is an engine, unless this source does so alone.
     if exporter.kind != "gpu" and signal.name != "running":
         tested = {other.metric for other in exporter.sources[signal.name]}
-        signs = (s for key in ("running", "prompt_tokens", "completions") for s in exporter.sources.get(key, ())[:1])
+        keys = ("running", "prompt_tokens", "completions") if exporter.kind == "engine" else list(exporter.sources)[:1]
+        signs = (s for key in keys for s in exporter.sources.get(key, ())[:1])
         if sign := next((sign for sign in signs if sign.metric not in tested), None):
             server.series.append(({"__name__": sign.metric, **labels_of(exporter, sign)}, 0, False))
     return server

@@ -73,7 +73,7 @@ def test_the_other_engines_are_healthy(engine, text):
 @pytest.mark.parametrize("name", ["vllm", "sglang", "llamacpp", "tgi", "trtllm"])
 def test_every_gap_of_the_main_engines_has_a_reason_of_its_own(name):
     engine = load_catalogue().engines[name]
-    assert sorted([*engine.sources, *engine.lacks]) == sorted(load_catalogue().signals)
+    assert sorted([*engine.sources, *engine.lacks]) == sorted(load_catalogue().signals_of(engine))
 
 
 def test_the_manual_lists_what_each_engine_has():
@@ -81,8 +81,8 @@ def test_the_manual_lists_what_each_engine_has():
     page = (ROOT / "docs/engines.md").read_text().partition("## Signals")[2].partition("\n## ")[0]
     rows = {cells[0].strip("`"): cells[1:] for line in page.splitlines() if (cells := line.strip("| ").split(" | "))}
     titles = [title.strip() for title in rows["Signal"]]
-    for engine in catalogue.engines.values():
-        for signal in catalogue.signals:
+    for engine in (engine for engine in catalogue.engines.values() if engine.kind == "engine"):
+        for signal in catalogue.signals_of(engine):
             cell, sources = rows[signal][titles.index(engine.title)], engine.sources.get(signal, ())
             assert (cell == "no") == (not sources), (engine.name, signal)
             known = {release for source in sources for release in (source.since, source.until)}

@@ -38,8 +38,10 @@ def test_an_exporter_with_two_signals(file, page, saved):
     assert (report.faults, report.data["engine"], report.findings("no-requests")) == ([], "mine", [])
     working = {name for name, state in report.states("signals").items() if state == "ok"}
     assert working == set(yaml.safe_load(file)["sources"])
-    assert report.states("alerts")["KvCacheFull"] == "unsupported"
-    assert report.states("panels")["Scheduler and cache / Queue time"] == "unsupported"
+    # What only engines have is not missed in a gateway.
+    lacking = None if "kind: gateway" in file else "unsupported"
+    assert report.states("alerts").get("KvCacheFull") == lacking
+    assert report.states("panels").get("Scheduler and cache / Queue time") == lacking
 
 
 def test_a_left_out_alert_shows_the_file_s_reason(saved):

@@ -18,7 +18,8 @@ SGLANG = constructed.scrape("sglang", "1.0.1", "sglang")
 def test_a_healthy_server(saved):
     report = check(saved(SERVED))
     assert (report.code, report.data["engine"], report.data["findings"]) == (0, "vllm", [])
-    assert {name for name, state in report.states("alerts").items() if state != "ok"} == {"KvTransferFailing"}
+    idle = {name for name, state in report.states("alerts").items() if state != "ok"}
+    assert idle == {"HandoverStuck", "KvTransferFailing", "OutputCorrupted"}
     assert list(report.states("panels").values()).count("ok") >= 25
 
 

@@ -22,6 +22,11 @@ LONG_STREAM = [{"stream": True, "max_tokens": 150, "ignore_eos": True}]
 IMPATIENT = [{"timeout": 6}, {"timeout": 6, "stream": True}]
 
 
+def load_captures():
+    """For each program and phase, the `page` that was scraped and what its `clients` got."""
+    return json.loads(lzma.decompress(CAPTURES.read_bytes()))
+
+
 def main():
     with ExitStack() as stack, ThreadPoolExecutor(16) as pool:
         engines = [stack.enter_context(llama_server("--threads", "1")) for _ in range(2)]

@@ -42,10 +42,10 @@ class RunningGateway:
 
 
 @contextmanager
-def gateway(name, backends, port=None):
+def gateway(name, backends, metrics_port=None):
     """`backends` are the engines' URLs. Retries, health checks and timeouts keep the program's defaults."""
-    port = port or free_port()
-    metrics_port = port if name == "litellm" else free_port()
+    metrics_port = metrics_port or free_port()
+    port = metrics_port if name == "litellm" else free_port()
     with tempfile.TemporaryDirectory() as folder:
         if name == "litellm":
             arguments = _litellm(Path(folder), backends)
@@ -79,7 +79,9 @@ def _litellm(folder, backends):
 def _is_ready(running, name):
     assert running.child.process.poll() is None, running.child.log_tail(40)
     try:
-        return httpx.get(running.url + ("/health/liveliness" if name == "litellm" else "/readiness"), trust_env=False).is_success
+        return httpx.get(
+            running.url + ("/health/liveliness" if name == "litellm" else "/readiness"), trust_env=False
+        ).is_success
     except httpx.TransportError:
         return False
 

@@ -4,6 +4,7 @@ from functools import cache
 import pytest
 
 from tests.scenarios.cases import ALONE, CASES, SPEC
+from tests.scenarios.gateways import FLEETS
 from tests.scenarios.series import INTERVAL, Counter, sampled, series, vllm
 from tests.support.promtool import firings, groups_for, run_test
 from tests.support.specs import plan_of
@@ -12,6 +13,7 @@ from tokenpager.model import AlertingRule
 from tokenpager.monitors.alerts import ALERTS
 
 MINUTES = 17
+BEHIND_GATEWAYS = [(gateway, case) for gateway, (_, cases) in FLEETS.items() for case in cases]
 each_prometheus = pytest.mark.parametrize("major", PROMETHEUS_MAJORS)
 
 
@@ -25,10 +27,11 @@ def fired_and_rendered(groups, series, minutes, major):
 
 
 @cache
-def fired_together(major):
+def fired_together(major, gateway=None):
     """Each case is a cluster of one fleet, so any mixing of clusters fails a case."""
-    series = [column for case in CASES for column in sampled(case.series, MINUTES, cluster=case.name)]
-    return fired_and_rendered(groups_for(plan_of(SPEC)), series, MINUTES, major)
+    spec, cases = FLEETS[gateway] if gateway else (SPEC, CASES)
+    series = [column for case in cases for column in sampled(case.series, MINUTES, cluster=case.name)]
+    return fired_and_rendered(groups_for(plan_of(spec)), series, MINUTES, major)
 
 
 def assert_as_expected(case, fired):
@@ -45,6 +48,12 @@ def assert_as_expected(case, fired):
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_scenario(case, major):
     assert_as_expected(case, [firing for firing in fired_together(major) if firing.labels.get("cluster") == case.name])
+
+
+@each_prometheus
+@pytest.mark.parametrize(("gateway", "case"), BEHIND_GATEWAYS, ids=[case.name for _, case in BEHIND_GATEWAYS])
+def test_scenario_behind_a_gateway(gateway, case, major):
+    assert_as_expected(case, [f for f in fired_together(major, gateway) if f.labels.get("cluster") == case.name])
 
 
 @each_prometheus
@@ -69,7 +78,7 @@ def test_scenario_alone(spec, minutes, case, major):
 
 
 def test_every_alert_has_both_kinds_of_scenario_and_a_runbook():
-    cases = [*CASES, *(case for *_, case in ALONE)]
+    cases = [*CASES, *(case for *_, case in (*ALONE, *BEHIND_GATEWAYS))]
     assert {name for case in cases for name in case.fires} == set(ALERTS)
     assert {name for case in cases for name in case.near} == set(ALERTS) - {"Watchdog"}
     runbooks = {file.stem: file.read_text() for file in (ROOT / "generator/tokenpager/monitors/alerts").glob("*.md")}

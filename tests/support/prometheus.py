@@ -100,12 +100,13 @@ class LoadedPrometheus(Prometheus):
 
         A rule that reads its own last value finds none, and alerts do not run: promtool scenarios cover those.
         """
-        step = plan.timing.interval
         start, end = int(start), int(end)
-        times = range(start, end + 1, step)
         groups = [group for groups in rule_files(plan).values() for group in groups]
-        for rule in (rule for group in groups for rule in group.rules if isinstance(rule, RecordingRule)):
-            if only is None or rule.name in only:
+        for group, rule in ((each, rule) for each in groups for rule in each.rules):
+            if isinstance(rule, RecordingRule) and (only is None or rule.name in only):
+                # A slower group's totals would otherwise count each event several times.
+                step = group.interval if group.name.startswith("tokenpager-tenants") else plan.timing.interval
+                times = range(start, end + 1, step)
                 self.load(
                     ({**found.labels, **rule.labels, "__name__": rule.name}, with_staleness(found.points, times))
                     for found in self.query_range(rule.expr, start, end, step)

@@ -27,6 +27,12 @@ class Catalogue:
         """The one that the compose stack runs."""
         return self.gpu_exporters["dcgm"]
 
+    def signals_of(self, exporter: Engine) -> dict[str, Signal]:
+        """Those that it has, and those that it lacks though others of its kind have them."""
+        if exporter.kind == "gpu":
+            return dict(self.gpu_signals)
+        return {name: s for name, s in self.signals.items() if exporter.kind in s.kinds or name in exporter.sources}
+
     def with_files(self, documents: Iterable[Document]) -> "Catalogue":
         """With more exporters, each named by its file's stem. One of the same name and kind is replaced."""
         engines, gpu_exporters = dict(self.engines), dict(self.gpu_exporters)
@@ -74,10 +80,12 @@ class Catalogue:
 def load_catalogue() -> Catalogue:
     """The files that come with tokenpager."""
     meanings = validate(SignalsFile, _read(files(__name__) / "signals.yaml"))
-    signals, gpu_signals = (
+    signals, of_gateways, gpu_signals = (
         {name: _signal(name, entry) for name, entry in listed.items()}
-        for listed in (meanings.signals, meanings.gpu_signals)
+        for listed in (meanings.signals, meanings.gateway_signals, meanings.gpu_signals)
     )
+    signals |= {name: replace(signals[name], kinds=("engine", "gateway")) for name in meanings.shared_with_gateways}
+    signals |= {name: replace(signal, kinds=("gateway",)) for name, signal in of_gateways.items()}
     folders = (folder for folder in files(__name__).iterdir() if folder.is_dir())
     found = (file for folder in folders for file in folder.iterdir() if file.name.endswith(".yaml"))
     return Catalogue(signals, {}, gpu_signals, {}).with_files(map(_read, sorted(found, key=lambda file: file.name)))

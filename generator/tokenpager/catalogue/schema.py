@@ -80,6 +80,8 @@ class SignalEntry(Section):
 
 class SignalsFile(Section):
     signals: dict[SignalName, SignalEntry]
+    gateway_signals: dict[SignalName, SignalEntry]
+    shared_with_gateways: list[SignalName]
     gpu_signals: dict[SignalName, SignalEntry]
 
 
@@ -93,6 +95,9 @@ class ExporterFile(Section):
     switch: Filled = Field("turn them on in its settings", description="How its metrics are turned on.")
     has_model: bool = Field(False, description="Whether its metrics have a model label. Not for kind gpu.")
     labels: dict[str, OwnLabel] = Field({}, description="For a label that tokenpager reads, the exporter's name.")
+    tenants: dict[Literal["team", "key_alias"], LabelName] = Field(
+        {}, description="For kind gateway, its labels that say who sent a request. The first is the default."
+    )
     router_label: LabelName | None = Field(None, description="Marks a router that exports the same metric names.")
     rank_label: LabelName | None = Field(None, description="Tells the data-parallel ranks of one server apart.")
     version_routes: dict[str, str] = Field({}, description="For a path, the JSON key that holds the version.")

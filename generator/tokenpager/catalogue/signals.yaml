@@ -83,6 +83,29 @@ signals:
   start_time:
     {type: gauge, unit: seconds, description: "When the server process started, in Unix time."}
 
+# What a gateway counts is what its clients got, after any retry.
+shared_with_gateways: [responses, errors, e2e_latency, time_to_first_token, start_time]
+
+gateway_signals:
+  gateway_in_flight:
+    {type: gauge, unit: requests, title: Requests in the gateway, description: Requests that the gateway has taken and not yet answered.}
+  gateway_refused:
+    {type: counter, unit: requests, title: Refused requests, description: "4xx responses that are the client's own doing, its rate limit included."}
+  gateway_failed_attempts:
+    {type: counter, unit: requests, title: Failed attempts, description: "Requests to a backend that failed, whether or not a retry then succeeded."}
+  gateway_backends_up:
+    {type: gauge, unit: count, title: Healthy backends, description: Backends that pass the gateway's health checks.}
+  gateway_no_backend:
+    {type: counter, unit: requests, title: Requests with no backend, description: Requests that failed because the gateway had no backend to try.}
+  gateway_overhead:
+    {type: histogram, unit: seconds, title: Gateway overhead, description: The time that the gateway itself adds to a request.}
+  gateway_reply_time:
+    {type: histogram, unit: seconds, title: Time to reply, description: "From arrival until a stream starts, or until the whole of any other answer."}
+  gateway_prompt_tokens:
+    {type: counter, unit: tokens, title: Prompt tokens at the gateway, description: Prompt tokens of the requests that were answered.}
+  gateway_generation_tokens:
+    {type: counter, unit: tokens, title: Generated tokens at the gateway, description: Output tokens of the requests that were answered.}
+
 gpu_signals:
   gpu_utilisation: {type: gauge, unit: ratio, title: GPU utilisation, description: The share of time in which a kernel ran.}
   gpu_memory_used: {type: gauge, unit: bytes, title: GPU memory used}

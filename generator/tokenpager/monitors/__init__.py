@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenpager import names
 from tokenpager.model import AlertingRule, RecordingRule, RuleGroup, Target
-from tokenpager.monitors import summaries
+from tokenpager.monitors import summaries, tenants
 from tokenpager.monitors.alerts import (
     alerting_rules,
     blind_spots,
@@ -16,6 +16,7 @@ from tokenpager.monitors.alerts import (
     estimates,
     failures,
     gpus,
+    layers,
     partial_stalls,
     replicas,
     restarts,
@@ -36,6 +37,7 @@ _TOPICS = (
     slow_decoding,
     restarts,
     failures,
+    layers,
     corruption,
     slos,
     estimates,
@@ -52,7 +54,7 @@ def each_rule_file(plan: Plan) -> Iterator[tuple[str, tuple[RuleGroup, ...]]]:
     """One file at a time, so that a large fleet's rules need not all be in memory."""
     check_thresholds(plan)
     for target in plan.targets:
-        yield f"target-{target.name}", (_target_group(plan, target),)
+        yield f"target-{target.name}", (_target_group(plan, target), *tenants.groups(Scope(plan, target)))
     yield "summaries", (*summaries.groups(plan), *slos.window_groups(plan), board_rules.group(plan))
     for name, recorded in (("gpus", gpus.recording_rules(plan)), ("pipeline", ())):
         yield name, (RuleGroup(f"tokenpager-{name}", plan.timing.interval, (*recorded, *alerting_rules(plan, name))),)

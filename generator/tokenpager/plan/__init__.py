@@ -9,19 +9,21 @@ from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.document import Document
 from tokenpager.model import Engine, Labels, Target
 from tokenpager.plan.checks import check_alerts, check_signals, check_targets
+from tokenpager.plan.gateways import tenants_of, with_gateways_as_targets
 from tokenpager.plan.notes import spec_notes
 from tokenpager.plan.policy import Policy, policy_of
 from tokenpager.plan.slos import check_slo_references, slos_of
 from tokenpager.plan.timing import Timing
 from tokenpager.promql import Matcher, equals, one_of
 from tokenpager.spec import SpecFile, read_spec
+from tokenpager.spec.gateways import GatewaySpec
 from tokenpager.spec.schema import Spec
 from tokenpager.spec.targets import TargetSpec
 
 
 @dataclass(frozen=True)
 class Plan:
-    spec: Spec
+    spec: Spec  # its `targets` include its gateways
     document: Document  # for errors that name a line of the spec
     catalogue: Catalogue  # with the spec's own files and signals
     labels: Labels
@@ -40,14 +42,24 @@ class Plan:
         """The engines that the targets use."""
         return tuple(self.catalogue.engines[name] for name in sorted({target.engine.name for target in self.targets}))
 
+    @property
+    def gateways(self) -> tuple[Target, ...]:
+        return tuple(target for target in self.targets if target.is_gateway)
+
+    @property
+    def engine_targets(self) -> tuple[Target, ...]:
+        """Sum tokens and cost over these only: a gateway's requests are theirs too."""
+        return tuple(target for target in self.targets if not target.is_gateway)
+
 
 def load_plan(path: Path) -> Plan:
     return make_plan(read_spec(path))
 
 
 def make_plan(file: SpecFile) -> Plan:
-    spec = file.spec
     catalogue = load_catalogue().with_files(file.catalogue)
+    file = with_gateways_as_targets(file, catalogue)
+    spec = file.spec
     check_signals(file, catalogue)
     catalogue = catalogue.extended(spec.signals)
     check_targets(file, catalogue)
@@ -97,8 +109,12 @@ def _target(name: str, file: SpecFile, catalogue: Catalogue, notes: list[str]) -
         min_replicas=entry.min_replicas,
         startup_grace=entry.startup_grace,
         prefill_allowance=entry.prefill_allowance,
-        probed=_is_probed(name, entry, file, notes),
+        # A request through a gateway needs a key, and may be billed.
+        probed=bool(engine.kind == "engine" or entry.probe or entry.canary) and _is_probed(name, entry, file, notes),
         slos=slos_of(name, engine, file, catalogue, notes),
+        backends=tuple(sorted(set(entry.targets))) if isinstance(entry, GatewaySpec) else (),
+        gateways=tuple(sorted(own for own, gateway in file.spec.gateways.items() if name in gateway.targets)),
+        tenants=tenants_of(name, engine, file),
     )
 
 

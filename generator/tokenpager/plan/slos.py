@@ -14,6 +14,7 @@ DEFAULTS = {
     "queue": {"signal": "queue_time", "under": "2s", "objective": "99%"},
     "first_token": {"signal": "time_to_first_token", "under": "10s", "objective": "99%"},
 }
+GATEWAY_DEFAULTS = {"availability": {"signal": "errors", "objective": "99.5%"}}
 _PER_SECOND = {"seconds": 1, "milliseconds": 1000}
 
 
@@ -33,15 +34,18 @@ def slos_of(target: str, engine: Engine, file: SpecFile, catalogue: Catalogue, n
     own = {
         name: _checked_slo(name, entry, engine, file, catalogue.signals[entry.signal], notes)
         for name, entry in sorted(spec.slos.items())
-        if entry.targets is None or target in entry.targets
+        if (target in entry.targets if entry.targets else target not in spec.gateways)
     }
-    keeps_defaults = not spec.slos if spec.default_slos is None else spec.default_slos
+    # SLOs that name no target are the engines', and leave a gateway its default.
+    stated = own if target in spec.gateways else spec.slos
+    keeps_defaults = not stated if spec.default_slos is None else spec.default_slos
     defaults = []
-    for name in (name for name in DEFAULTS if name not in own):
-        entry = SloSpec.model_validate(DEFAULTS[name])
+    offered = GATEWAY_DEFAULTS if engine.kind == "gateway" else DEFAULTS
+    for name in (name for name in offered if name not in own):
+        entry = SloSpec.model_validate(offered[name])
         signal = catalogue.signals[entry.signal]
         if not (reason := _unsupported(entry, engine, signal, spec.targets[target].task)):
-            defaults.append(_slo(name, entry, signal, units.parse_duration(entry.under)))
+            defaults.append(_slo(name, entry, signal, units.parse_duration(entry.under) if entry.under else None))
         elif keeps_defaults:
             notes.append(f"target {target} gets no default SLO on {signal.name}: {reason}")
     slos = (*(defaults if keeps_defaults else ()), *own.values())
@@ -56,7 +60,7 @@ def _unsupported(default: SloSpec, engine: Engine, signal: Signal, task: str) ->
         return engine.why_lacking(signal.name)
     if signal.name == "time_to_first_token" and task == "embed":
         return "an embedding has no first token"
-    if units.parse_duration(default.under) not in _edges(engine, signal):
+    if default.under and units.parse_duration(default.under) not in _edges(engine, signal):
         return f"{default.under} is not one of its bucket edges"
     return None
 

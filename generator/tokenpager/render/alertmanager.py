@@ -10,6 +10,7 @@ from typing import Any
 from tokenpager import names
 from tokenpager.model import Target
 from tokenpager.monitors.alerts import ALERTS, Outage, outage_pages
+from tokenpager.monitors.alerts.layers import symptoms
 from tokenpager.monitors.alerts.slos import slo_burn_fast, slo_burn_severe, slo_burn_slow
 from tokenpager.plan import Plan
 from tokenpager.plan.policy import alerting_sections
@@ -194,6 +195,7 @@ def _inhibition(source: list[str], target: list[str], equal: Iterable[str]) -> d
 def inhibit_rules(plan: Plan) -> list[dict[str, Any]]:
     page, ticket = (_is(names.SEVERITY, getattr(plan.spec.alerting.severity, name)) for name in ("page", "ticket"))
     rules = [*_outage_inhibitions(plan, [page], ticket), *_slo_inhibitions(plan, plan.targets, page)]
+    rules += _layer_inhibitions(plan, page)
     # Where pages become tickets, one outage is still one ticket.
     if unpaged := [target for target in plan.targets if plan.spec.targets[target.name].alerting.tickets_only]:
         rules += _outage_inhibitions(plan, [ticket, _among(names.TARGET, (t.name for t in unpaged))], ticket)
@@ -213,6 +215,15 @@ def _outage_inhibitions(plan: Plan, page: Sequence[str], ticket: str) -> Iterato
         [_is("alertname", slo_burn_slow.name), ticket],
         (*plan.labels.of_model, names.SLO),
     )
+
+
+def _layer_inhibitions(plan: Plan, page: str) -> Iterator[dict[str, Any]]:
+    """The engines' page speaks for what their gateway sees of the same outage."""
+    for gateway in (gateway for gateway in plan.gateways if gateway.backends):
+        for kind in Outage:
+            engines = [_among("alertname", outage_pages(kind)), _among(names.TARGET, gateway.backends), page]
+            seen = _among("alertname", symptoms(*(other for other in Outage if other >= kind)))
+            yield _inhibition(engines, [seen, _is(names.TARGET, gateway.name), page], plan.labels.group_by)
 
 
 def _slo_inhibitions(plan: Plan, ranked_in: Iterable[Target], page: str) -> Iterator[dict[str, Any]]:

@@ -33,7 +33,7 @@ def probe_spec(plan: Plan, layout: Layout) -> Any:
     if "prometheus" in spec:
         spec["prometheus"] = layout.adapted(spec["prometheus"])
     for target in plan.targets:
-        entry = spec["targets"][target.name]
+        entry = spec["gateways" if target.name in plan.spec.gateways else "targets"][target.name]
         entry.pop("receivers", None)
         if entry.pop("serve", None):
             entry["model"] = target.model

@@ -39,6 +39,7 @@ class Reader:
     host: Labels  # one server process, or one GPU
     filters: tuple[Matcher, ...]
     exporting: Expr | None = None  # a recorded series to use in place of `present`
+    offset: str = ""  # of range functions
 
     @property
     def replica(self) -> Labels:
@@ -153,14 +154,24 @@ class Reader:
             siblings = self.selector(source)
             zero = by("group", kept, self._renamed(siblings) if source.has_model else siblings) * 0
             values = (values if function else by("sum", kept, values)).or_(zero)
+        elif self.engine.kind == "gateway" and not function:
+            values = self._of_whole_gateway(signal, source, suffix, values, replica)
         return self._of_replicas(source, values if source.scale == 1 else values * source.scale)
+
+    def _of_whole_gateway(self, signal: Signal, source: Source, suffix: str, values: Expr, kept: Labels) -> Expr:
+        """A gateway's series name keys and users, and each is born at 1. Their sum is private, and loses no birth."""
+        total = by(signal.operator, (*kept, "le") if suffix == "_bucket" else kept, values)
+        if signal.type == "counter" and source.needs and not source.lazy:
+            return total.or_(by("group", kept, self.exporting or self.present()) * 0)
+        return total
 
     def _values(self, source: Source, suffix: str, function: str, window: str, where: Sequence[Matcher]) -> Expr:
         series = self.selector(source, suffix).where(*where)
         valid = series.at_least(source.valid[0]).at_most(source.valid[1]) if source.valid else series
         if not function:
             return valid
-        values = any_of(call(function, part.over(window)) for part in self._spelled_apart(source, suffix, series))
+        parts = self._spelled_apart(source, suffix, series)
+        values = any_of(call(function, part.over(window).offset(self.offset)) for part in parts)
         return values.and_(valid) if source.valid else values
 
     def _spelled_apart(self, source: Source, suffix: str, series: Selector) -> Iterator[Selector]:

@@ -7,8 +7,10 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tokenpager import names
 from tokenpager.catalogue.schema import SignalEntry, SignalName
+from tokenpager.errors import suggest
 from tokenpager.fields import Choice, Filled, LabelName, Percent, Seconds, Section, Text, Url, invalid, matching
 from tokenpager.spec.alerting import AlertingSpec, AlertOverride, Receivers
+from tokenpager.spec.gateways import GatewaySpec
 from tokenpager.spec.kubernetes import KubernetesSpec
 from tokenpager.spec.passthrough import refuse_inline_secrets
 from tokenpager.spec.scrape import RemoteWrite
@@ -103,6 +105,7 @@ class Spec(Section):
     prometheus: Annotated[PrometheusSpec, BeforeValidator(refuse_inline_secrets)] | None = None
     catalogue: list[Filled] = Field([], description="Files that describe your own exporters, named by their stems.")
     targets: dict[Name, TargetSpec] = Field(min_length=1)
+    gateways: dict[Name, GatewaySpec] = Field({}, description="The proxies and routers in front of the targets.")
     gpus: GpusSpec = GpusSpec()
     slos: dict[Name, SloSpec] = {}
     default_slos: bool | None = Field(None, description="Keep the default SLOs. By default, only without `slos`.")
@@ -127,6 +130,17 @@ class Spec(Section):
             raise invalid(("version",), f"not a spec version; write `version: {VERSION}`")
         return data
 
+    @model_validator(mode="after")
+    def _gateways_fit_the_targets(self) -> Self:
+        for name, gateway in self.gateways.items():
+            if name in self.targets:
+                raise invalid(("gateways", name), "a target has this name too; rename one")
+            for index, target in enumerate(gateway.targets):
+                if target not in self.targets:
+                    key = ("gateways", name, "targets", index)
+                    raise invalid(key, f"{target} is not a target; {suggest(target, self.targets)}")
+        return self
+
     def normalised(self) -> dict[str, Any]:
         """Plain data that reads back as an equal spec."""
-        return self.model_dump(by_alias=True, exclude_defaults=True)
+        return self.model_dump(by_alias=True, exclude_defaults=True, exclude={"targets": set(self.gateways)})

@@ -20,19 +20,8 @@ groups:
               "UUID", "$1", "serial_number", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              (DCGM_FI_DEV_GPU_UTIL >= 0 <= 100) * 0.01
-              or on (instance, gpu) DCGM_FI_DEV_GPU_UTIL_RATIO >= 0 <= 1,
-              "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_utilization_gpu_ratio, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
-            )
-          )
+        labels:
+          part: amd
       - record: tokenpager:gpu_memory_used
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -50,19 +39,8 @@ groups:
               "UUID", "$1", "serial_number", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              (DCGM_FI_DEV_FB_USED >= 0 <= 100000000) * 1048576
-              or on (instance, gpu) DCGM_FI_DEV_FB_USED_BYTES >= 0 <= 10000000000000,
-              "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_memory_used_bytes, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
-            )
-          )
+        labels:
+          part: amd
       - record: tokenpager:gpu_memory_free
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -80,19 +58,8 @@ groups:
               "UUID", "$1", "serial_number", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              (DCGM_FI_DEV_FB_FREE >= 0 <= 100000000) * 1048576
-              or on (instance, gpu) DCGM_FI_DEV_FB_FREE_BYTES >= 0 <= 10000000000000,
-              "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_memory_free_bytes, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
-            )
-          )
+        labels:
+          part: amd
       - record: tokenpager:gpu_power
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -113,19 +80,8 @@ groups:
               "UUID", "$1", "serial_number", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              DCGM_FI_DEV_POWER_USAGE >= 0 <= 100000
-              or on (instance, gpu) DCGM_FI_DEV_BOARD_POWER_WATTS >= 0 <= 100000,
-              "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_power_draw_watts, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
-            )
-          )
+        labels:
+          part: amd
       - record: tokenpager:gpu_temperature
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -146,18 +102,8 @@ groups:
               "UUID", "$1", "serial_number", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              DCGM_FI_DEV_GPU_TEMP >= 0 <= 200 or on (instance, gpu) DCGM_FI_DEV_GPU_TEMP_CELSIUS >= 0 <= 200,
-              "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_temperature_gpu, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
-            )
-          )
+        labels:
+          part: amd
       - record: tokenpager:gpu_clock
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -177,17 +123,78 @@ groups:
               "UUID", "$1", "serial_number", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
+        labels:
+          part: amd
+      - record: tokenpager:gpu_uncorrectable_errors_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                label_replace(
+                  label_replace(
+                    max without () ({__name__=~"(amd_)?gpu_ecc_uncorrect_total"}),
+                    "gpu", "$1", "gpu_id", "(.+)"
+                  ),
+                  "Hostname", "$1", "hostname", "(.+)"
+                ),
+                "modelName", "$1", "card_model", "(.+)"
+              ),
+              "UUID", "$1", "serial_number", "(.+)"
+            )
+          )
+        labels:
+          part: amd
+      - record: tokenpager:gpu_utilisation
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              (DCGM_FI_DEV_GPU_UTIL >= 0 <= 100) * 0.01
+              or on (instance, gpu) DCGM_FI_DEV_GPU_UTIL_RATIO >= 0 <= 1,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_memory_used
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              (DCGM_FI_DEV_FB_USED >= 0 <= 100000000) * 1048576
+              or on (instance, gpu) DCGM_FI_DEV_FB_USED_BYTES >= 0 <= 10000000000000,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_memory_free
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              (DCGM_FI_DEV_FB_FREE >= 0 <= 100000000) * 1048576
+              or on (instance, gpu) DCGM_FI_DEV_FB_FREE_BYTES >= 0 <= 10000000000000,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_power
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              DCGM_FI_DEV_POWER_USAGE >= 0 <= 100000
+              or on (instance, gpu) DCGM_FI_DEV_BOARD_POWER_WATTS >= 0 <= 100000,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_temperature
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              DCGM_FI_DEV_GPU_TEMP >= 0 <= 200 or on (instance, gpu) DCGM_FI_DEV_GPU_TEMP_CELSIUS >= 0 <= 200,
+              "Hostname", "$1", "hostname", "(.+)"
+            )
+          )
+      - record: tokenpager:gpu_clock
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
               (DCGM_FI_DEV_SM_CLOCK >= 0 <= 100000) * 1000000
               or on (instance, gpu) DCGM_FI_DEV_SM_CLOCK_HERTZ >= 0 <= 100000000000,
               "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_clocks_current_sm_clock_hz, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
             )
           )
       - record: tokenpager:gpu_power_throttled_total
@@ -199,15 +206,6 @@ groups:
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(
-                nvidia_smi_clocks_event_reasons_counters_sw_power_cap_seconds,
-                "gpu", "$1", "uuid", "(.+)"
-              ),
-              "UUID", "GPU-$1", "uuid", "(.+)"
-            )
-          )
       - record: tokenpager:gpu_thermal_throttled_total
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
@@ -215,15 +213,6 @@ groups:
               (DCGM_FI_DEV_THERMAL_VIOLATION >= 0 <= 9000000000000000000) * 0.000000001
               or on (instance, gpu) DCGM_FI_DEV_GPU_THERMAL_THROTTLE_SECONDS_TOTAL >= 0 <= 2000000000,
               "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(
-                nvidia_smi_clocks_event_reasons_counters_sw_thermal_slowdown_seconds,
-                "gpu", "$1", "uuid", "(.+)"
-              ),
-              "UUID", "GPU-$1", "uuid", "(.+)"
             )
           )
       - record: tokenpager:gpu_xid_errors
@@ -243,29 +232,8 @@ groups:
         expr: |-
           max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
-              label_replace(
-                label_replace(
-                  label_replace(
-                    max without () ({__name__=~"(amd_)?gpu_ecc_uncorrect_total"}),
-                    "gpu", "$1", "gpu_id", "(.+)"
-                  ),
-                  "Hostname", "$1", "hostname", "(.+)"
-                ),
-                "modelName", "$1", "card_model", "(.+)"
-              ),
-              "UUID", "$1", "serial_number", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
               DCGM_FI_DEV_ECC_DBE_VOL_TOTAL >= 0 <= 2000000000,
               "Hostname", "$1", "hostname", "(.+)"
-            )
-          )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
-            label_replace(
-              label_replace(nvidia_smi_ecc_errors_uncorrected_volatile_total, "gpu", "$1", "uuid", "(.+)"),
-              "UUID", "GPU-$1", "uuid", "(.+)"
             )
           )
       - record: tokenpager:gpu_remap_failure
@@ -277,12 +245,112 @@ groups:
               "Hostname", "$1", "hostname", "(.+)"
             )
           )
-          or max by (instance, Hostname, gpu, UUID, modelName) (
+      - record: tokenpager:gpu_utilisation
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_utilization_gpu_ratio, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_memory_used
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_memory_used_bytes, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_memory_free
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_memory_free_bytes, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_power
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_power_draw_watts, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_temperature
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_temperature_gpu, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_clock
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_clocks_current_sm_clock_hz, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_power_throttled_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                nvidia_smi_clocks_event_reasons_counters_sw_power_cap_seconds,
+                "gpu", "$1", "uuid", "(.+)"
+              ),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_thermal_throttled_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(
+                nvidia_smi_clocks_event_reasons_counters_sw_thermal_slowdown_seconds,
+                "gpu", "$1", "uuid", "(.+)"
+              ),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_uncorrectable_errors_total
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
+            label_replace(
+              label_replace(nvidia_smi_ecc_errors_uncorrected_volatile_total, "gpu", "$1", "uuid", "(.+)"),
+              "UUID", "GPU-$1", "uuid", "(.+)"
+            )
+          )
+        labels:
+          part: nvidia-smi
+      - record: tokenpager:gpu_remap_failure
+        expr: |-
+          max by (instance, Hostname, gpu, UUID, modelName) (
             label_replace(
               label_replace(nvidia_smi_remapped_rows_failure, "gpu", "$1", "uuid", "(.+)"),
               "UUID", "GPU-$1", "uuid", "(.+)"
             )
           )
+        labels:
+          part: nvidia-smi
       - record: tokenpager:gpu:recent_xid
         expr: |-
           max_over_time(tokenpager:gpu_xid_errors[1h]) > 0

@@ -48,14 +48,15 @@ def check_contract(
         return Contract(None, (_no_engine(scrape, catalogue, target),))
     if target and not expected:
         evidence = f"the spec says {target.engine.title}, and the server exports {detected[0].title}'s metrics"
-        fix = f"set `engine: {detected[0].name}`, or correct the address"
+        section = "gateways" if detected[0].kind == "gateway" else "targets"
+        fix = f"list it under `{section}` with `{detected[0].kind}: {detected[0].name}`, or correct the address"
         return Contract(detected[0], (Finding("wrong-engine", "error", target.name, evidence, fix),), version)
     if detected[0].kind == "gpu":
         return Contract(detected[0], (), signals=signal_states(scrape, detected[0], catalogue.gpu_signals, version))
     declared = plan.spec.targets[target.name].buckets if plan and target else {}
     target = target or default_plan(detected[0].name, plan.catalogue_files if plan else ()).targets[0]
     engine = _with_exact_edges(target.engine, declared)
-    states = signal_states(scrape, engine, catalogue.signals, version)
+    states = signal_states(scrape, engine, catalogue.signals_of(engine), version)
     layouts = layouts_of(scrape, engine, catalogue.signals)
     models = models_of(scrape, engine)
     label = own_model_label(engine, scrape.model_label)
@@ -200,7 +201,8 @@ def _slos_without_signal(states: Mapping[str, SignalState], target: Target, is_s
 def _information(
     scrape: Scrape, engine: Engine, catalogue: Catalogue, states: Mapping[str, SignalState]
 ) -> Iterator[Finding]:
-    if not has_finished(scrape, engine, catalogue.signals) and states["completions"].state != State.BROKEN:
+    is_countable = "completions" not in states or states["completions"].state != State.BROKEN
+    if is_countable and not has_finished(scrape, engine, catalogue.signals):
         evidence = "no request has finished yet, so latency and size panels are empty and SLOs have nothing to count"
         yield Finding("no-requests", "info", "requests", evidence, "send one, or run `tokenpager check --exercise 3`")
     renamed = {found.renamed_to for found in states.values()}

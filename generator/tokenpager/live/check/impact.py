@@ -11,6 +11,7 @@ from tokenpager.model import AlertingRule, Layout, RecordingRule, Target
 from tokenpager.monitors import rule_files
 from tokenpager.monitors.alerts import ALERTS
 from tokenpager.monitors.boards import recorded_boards
+from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 from tokenpager.promql import Binary, Call, Expr, Matcher, Selector
 from tokenpager.units import number
@@ -52,13 +53,15 @@ def impact_of(contract: Contract, target: Target, plan: Plan) -> Impact:
     tracer = _Tracer(contract, plan)
     alerts = dict(tracer.alerts("gpus" if of_gpus else "target"))
     for name, alert in () if of_gpus else sorted(ALERTS.items()):
-        if alert.group == "target" and (lacking := alert.lacking(target)):
+        if alert.group == "target" and alert.concerns(Scope(plan, target)) and (lacking := alert.lacking(target)):
             alerts[name] = _Outcome(State.UNSUPPORTED, frozenset(lacking))
     panels = {}
     for board in recorded_boards(plan):
         prefix = f"{board.title.rpartition(': ')[2]} / "
         for panel in (panel for panel in board.panels if panel.origin == ("gpus" if of_gpus else "engine")):
-            panels[prefix + panel.title] = _either([tracer.of(query.expr) for query in panel.queries])
+            outcome = _either([tracer.of(query.expr) for query in panel.queries])
+            if outcome.read or not target.is_gateway:
+                panels[prefix + panel.title] = outcome
         for title, signals in board.left_out.items():
             if contract.signals.keys() >= set(signals):
                 panels[prefix + title] = _Outcome(State.UNSUPPORTED, frozenset(signals))

@@ -102,7 +102,8 @@ class Check:
 
     def _exercise(self, seen: Observation) -> Observation:
         contract = self._contract(seen)
-        if not (seen.address and contract.engine) or contract.engine.kind == "gpu":
+        # A gateway's requests may be billed, and a router takes them on another port than its metrics.
+        if not (seen.address and contract.engine) or contract.engine.kind != "engine":
             return seen
         plan = self.sources.plan
         embeds = bool(plan and seen.target and plan.spec.targets[seen.target.name].task == "embed")

@@ -32,7 +32,7 @@ def upgrade_findings(
             "model-name", "error", gone[0], evidence, f"start the new one with `--served-model-name {gone[0]}`"
         )
     served = has_finished(new_scrape, after.engine, signals)
-    for signal in signals.values():
+    for signal in (signal for name, signal in signals.items() if name in before.signals and name in after.signals):
         yield from _signal_change(signal, before, after, served)
     yield from _bucket_changes(before, after)
     if before.engine.name == after.engine.name:

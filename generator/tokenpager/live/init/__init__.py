@@ -41,7 +41,7 @@ def starter_spec(urls: Sequence[str], path: Path, files: Files, default_key: str
         draft.notes.append(
             f"the key in the environment is not saved; if it is needed, put it in a file and set `{key}`"
         )
-    text = draft.text(files, list(sources.catalogue.engines))
+    text = draft.text(files, [name for name, known in sources.catalogue.engines.items() if known.kind == "engine"])
     plan = make_plan(parse_spec(text, str(path)))
     if store:
         return Starter(

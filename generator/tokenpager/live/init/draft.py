@@ -54,7 +54,9 @@ class TargetDraft:
     @property
     def model(self) -> str | None:
         """A name that the spec cannot hold is left for the metrics to tell."""
-        only = self.models[0] if len(self.models) == 1 else ""
+        only = (
+            self.models[0] if len(self.models) == 1 and (self.engine.kind == "engine" or self.engine.has_model) else ""
+        )
         return only if only.isprintable() and only.strip() else None
 
 
@@ -68,10 +70,19 @@ class Draft:
 
     def text(self, files: Files, engines: Sequence[str]) -> str:
         taken: set[str] = set()
-        lines = [line for target in self.targets for line in _lines(_name(target, taken), target)]
-        targets = "targets:\n" + ("\n".join(lines) or _EXAMPLE.format(engines=", ".join(engines)))
+        named = {_name(target, taken): target for target in self.targets}
+        behind = [name for name, target in named.items() if target.engine.kind == "engine"]
+        # A gateway in front of hosted models is a target like any other.
+        behind = behind or list(named)
+        lines = [line for name in behind for line in _lines(name, "engine", named[name])]
+        sections = ["targets:\n" + ("\n".join(lines) or _EXAMPLE.format(engines=", ".join(engines)))]
+        if gateways := [name for name in named if name not in behind]:
+            sent_to = f"    targets: {flow(behind)}  # keep those that it sends requests to"
+            lines = [line for name in gateways for line in (*_lines(name, "gateway", named[name]), sent_to)]
+            sections.append("gateways:\n" + "\n".join(lines))
         own = [f"catalogue: {flow(list(map(files.in_spec, files.catalogue)))}"] if files.catalogue else []
-        return _HEAD + "".join(f"\n{part}\n" for part in (*own, *self.before, targets, *self.after, _SLOS, self.advice))
+        parts = (*own, *self.before, *sections, *self.after, _SLOS, self.advice)
+        return _HEAD + "".join(f"\n{part}\n" for part in parts)
 
 
 def flow(value: object) -> str:
@@ -89,9 +100,9 @@ def _name(target: TargetDraft, taken: set[str]) -> str:
     return name
 
 
-def _lines(name: str, target: TargetDraft) -> Iterator[str]:
+def _lines(name: str, key: str, target: TargetDraft) -> Iterator[str]:
     yield f"  {name}:"
-    yield f"    engine: {target.engine.name}"
+    yield f"    {key}: {target.engine.name}"
     yield f"    {target.where}"
     if target.model:
         yield f"    model: {flow(target.model)}" + ("  # a ticket is raised if it changes" * target.engine.has_model)

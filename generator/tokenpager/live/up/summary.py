@@ -7,7 +7,7 @@ from tokenpager import names
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, by, equals, select
+from tokenpager.promql import Expr, any_of, by, equals, select
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _models(prometheus: Prometheus, plan: Plan) -> tuple[ModelSummary, ...]:
 
     figures = {
         # With n above 1, vLLM observes latency for each sequence but n once.
-        "requests_per_second": read(total("request_n_count").or_(total("e2e_latency_count"))),
+        "requests_per_second": read(any_of(map(total, ("request_n_count", "e2e_latency_count", "responses_total")))),
         "tokens_per_second": read(total("generation_tokens_total")),
         "running": read(total("running")),
         "waiting": read(total("waiting")),

@@ -10,6 +10,7 @@ from tokenpager.monitors.alerts import (
     corruption,
     counters,
     failures,
+    gateways,
     gpus,
     partial_stalls,
     pipeline,
@@ -22,6 +23,7 @@ from tokenpager.monitors.alerts import (
     stalls,
 )
 from tokenpager.monitors.alerts.definition import ALERTS, Outage, literal, outage_pages
+from tokenpager.monitors.alerts.layers import unless_other_layer
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 from tokenpager.plan.policy import alerting_sections
@@ -33,6 +35,7 @@ TOPICS = (
     corruption,
     counters,
     failures,
+    gateways,
     gpus,
     partial_stalls,
     pipeline,
@@ -53,10 +56,13 @@ def alerting_rules(plan: Plan, group: str, scope: Scope | None = None) -> Iterat
     policy = plan.policy(scope.target.name if scope else None)
     for name, alert in sorted(ALERTS.items()):
         override = policy.override(name)
-        if alert.group != group or not override.enabled or (scope and alert.lacking(scope.target)):
+        if alert.group != group or not override.enabled:
+            continue
+        if scope and (alert.lacking(scope.target) or not alert.concerns(scope)):
             continue
         severity = "ticket" if policy.tickets_only else override.severity or alert.severity
         for condition in alert.conditions(scope or plan):
+            condition = unless_other_layer(scope, alert, condition) if scope else condition
             rule = AlertingRule(name, severity, board=alert.board, **vars(condition))
             yield rule if override.for_ is None else replace(rule, for_=override.for_)
 
@@ -66,7 +72,8 @@ def left_out(plan: Plan) -> list[str]:
     alerts: dict[tuple[str, str], dict[str, None]] = {}
     for target in plan.targets:
         for name, alert in sorted(ALERTS.items()):
-            for signal in alert.lacking(target)[:1]:
+            if (lacking := alert.lacking(target)) and alert.concerns(Scope(plan, target)):
+                signal = lacking[0]
                 reason = f"{signal}: {target.engine.why_lacking(signal)}"
                 alerts.setdefault((target.engine.title, reason), {})[name] = None
     return [

@@ -14,10 +14,12 @@ SIGNAL_MEMORY = "1d"
 _ESSENTIAL = ("running", "waiting", "progress")
 # Alerts read these, and any finished request creates them.
 _AFTER_A_REQUEST = ("completions", "responses", "errors", "response_time")
+_SIGNS_OF_USE = ("completions", "progress", "prompt_tokens", "gateway_generation_tokens", "gateway_reply_time")
 
 
 def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
-    counters = [scope.copy(name).above(0) for name in scope.having(("completions", "progress", "prompt_tokens"))]
+    signals = scope.plan.catalogue.signals
+    counters = [scope.copy(name, signals[name].suffixes[-1]).above(0) for name in scope.having(_SIGNS_OF_USE)]
     used = any_of(counters or [scope.own(names.REPLICA_EXPORTING)])
     yield scope.record(names.TARGET_USED, by("group", scope.group, used))
 
@@ -37,6 +39,8 @@ def _lasting(scope: Scope) -> list[Signal]:
     def lasts(signal: Signal) -> bool:
         comes_with_use = signal.name in _ESSENTIAL + _AFTER_A_REQUEST or signal.per_request
         sources = scope.target.engine.sources.get(signal.name, ())
+        if scope.target.is_gateway:
+            return any(source.lazy or not source.needs for source in sources)
         always = (source for source in sources if not source.until and not source.streams_only)
         return any(comes_with_use or not source.needs for source in always)
 

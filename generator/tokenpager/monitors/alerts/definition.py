@@ -7,7 +7,8 @@ from decimal import Decimal
 from enum import IntEnum
 from typing import Any, Literal
 
-from tokenpager.model import Severity, Target
+from tokenpager.model import Kind, Severity, Target
+from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr
 
@@ -40,6 +41,7 @@ class Alert:
     severity: Severity
     board: str
     needs: tuple[str, ...] = ()  # signals; a target that lacks one does not get the alert
+    kinds: tuple[Kind, ...] = ("engine", "gateway")  # the targets that it is for
     or_probe: bool = False  # the probe can stand in for `needs`
     group: Literal["target", "gpus", "pipeline"] = "target"
     threshold: Decimal | None = None  # the default, where the spec may set another
@@ -54,6 +56,11 @@ class Alert:
         self.conditions = conditions
         ALERTS[self.name] = self
         return self
+
+    def concerns(self, scope: Scope) -> bool:
+        """Whether it is for this kind of target, even if this one lacks a signal."""
+        engine = scope.target.engine
+        return engine.kind in self.kinds and set(self.needs) <= scope.plan.catalogue.signals_of(engine).keys()
 
     def lacking(self, target: Target) -> list[str]:
         return [] if self.or_probe and target.probed else [name for name in self.needs if not target.has(name)]

@@ -54,10 +54,12 @@ def any_gpu(plan: Plan) -> Selector:
 
 def recording_rules(plan: Plan) -> Iterator[RecordingRule]:
     signals, groups = plan.catalogue.gpu_signals, plan.labels.group_by
-    readers = [gpu_reader(one, signals, groups, plan.gpu_matchers) for one in plan.catalogue.gpu_exporters.values()]
-    for name, signal in signals.items():
-        if copies := [reader.gpus(name, labels=identity(plan)) for reader in readers if name in reader.engine.sources]:
-            yield RecordingRule(names.copy(signal.stem()), any_of(copies))
+    for exporter in plan.catalogue.gpu_exporters.values():
+        reader = gpu_reader(exporter, signals, groups, plan.gpu_matchers)
+        # promtool takes two rules with the same name and labels for a mistake.
+        labels = {} if exporter == plan.catalogue.gpu_exporter else {names.PART: exporter.name}
+        for signal in (signal for signal in signals.values() if signal.name in exporter.sources):
+            yield RecordingRule(names.copy(signal.stem()), reader.gpus(signal.name, labels=identity(plan)), labels)
     for name, target in sorted(plan.spec.targets.items()):
         if target.gpus:
             theirs = (*plan.gpu_matchers, *matchers_of(target.gpus))

@@ -50,7 +50,8 @@ def _reachable(scope: Scope) -> Expr:
     answering: Expr = scope.scrapes.where(present(scope.plan.labels.replica)).equal_to(1)
     if routers := scope.reader.routers():
         answering = answering.unless(routers).on(*scope.host)
-    if not scope.target.probed:
+    # The probe waits minutes for a request through a gateway, as an engine may be at fault.
+    if not scope.target.probed or scope.target.is_gateway:
         return answering
     # A stalled replica counts, so that it pages once, as stalled, even when its /metrics hangs too.
     reached = (ProbeState.SERVING, ProbeState.WAITING, ProbeState.SLEEPING, ProbeState.STALLED, ProbeState.FAILING)
@@ -122,7 +123,7 @@ def _model_history(scope: Scope) -> Iterator[RecordingRule]:
     yield scope.record(names.MODEL_RENAMED, gone.and_(scope.own(names.MODEL_RENAMED).or_(succeeded)))
 
 
-def _shortage_for(scope: Scope) -> int:
+def shortage_for(scope: Scope) -> int:
     return scope.plan.timing.at_least(45, steps=2)
 
 
@@ -132,18 +133,20 @@ def target_vanished(scope: Scope) -> Iterator[Condition]:
         none_left = _missing(scope).equal_to(scope.target.min_replicas)
         yield Condition(
             none_left.unless(scope.scrapes).on(*scope.group),
-            _shortage_for(scope),
+            shortage_for(scope),
             summary=f"Prometheus has no server to scrape for {scope.target.name}",
             value=f"0 replicas found, {scope.target.min_replicas} required",
         )
 
 
-@Alert("ReplicasBelowMinimum", "page", names.BOARD_REPLICAS, outage=(Outage.DOWN, 20), whole_target=True)
+@Alert(
+    "ReplicasBelowMinimum", "page", names.BOARD_REPLICAS, kinds=("engine",), outage=(Outage.DOWN, 20), whole_target=True
+)
 def replicas_below_minimum(scope: Scope) -> Iterator[Condition]:
     if scope.target.min_replicas:
         yield Condition(
             _missing(scope),
-            _shortage_for(scope),
+            shortage_for(scope),
             summary=f"{scope.target.name} has too few replicas",
             value=f"{{{{ $value }}}} missing of the {scope.target.min_replicas} required",
         )
@@ -157,7 +160,7 @@ def model_vanished(scope: Scope) -> Iterator[Condition]:
         gone = scope.own(names.MODEL_GONE).unless(scope.own(names.MODEL_RENAMED)).unless(unidentified).on(*scope.group)
         yield Condition(
             gone.and_(scope.own(names.TARGET_REPLICAS).at_least(target.min_replicas)).on(*scope.group),
-            _shortage_for(scope),
+            shortage_for(scope),
             summary=f"No replica of {target.name} serves this model any more",
             value="0 replicas, while the target's other models are up",
         )

@@ -8,6 +8,7 @@ from tokenpager import names
 from tokenpager.model import RecordingRule
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
 from tokenpager.monitors.alerts.error_ratio import LAST_TRAFFIC, firing
+from tokenpager.monitors.alerts.layers import unless_hidden
 from tokenpager.monitors.scope import Scope
 from tokenpager.names import ProbeState
 from tokenpager.plan import Plan
@@ -155,11 +156,11 @@ def _stalled_by_metrics(scope: Scope) -> Iterator[Expr]:
         yield stalled(_lasted(scope, GIVING_UP_STEPS).and_(leaving), ProbeState.SERVING)
 
 
-def _stalled_by_probe(scope: Scope) -> Expr:
+def stalled_by_probe(scope: Scope) -> Expr:
     """The probe has done its own waiting before it says `stalled`. A server that is shutting down fails briefly."""
     timing, failing = scope.plan.timing, scope.probe_state(ProbeState.FAILING)
     lasting = call("count_over_time", failing.over(timing.window(2))).above(2 * timing.step // timing.interval)
-    return scope.probe_state(ProbeState.STALLED).or_(failing.and_(lasting))
+    return scope.probe_state(ProbeState.STALLED).or_(unless_hidden(scope, failing.and_(lasting)))
 
 
 @Alert(
@@ -167,6 +168,7 @@ def _stalled_by_probe(scope: Scope) -> Expr:
     "page",
     names.BOARD_SCHEDULER,
     ("progress", "running"),
+    kinds=("engine",),
     or_probe=True,
     outage=(Outage.DOWN, 40),
     diagnose=True,
@@ -177,7 +179,7 @@ def engine_stalled(scope: Scope) -> Iterator[Condition]:
     stalled: Expr = by("max", scope.replica, unless_asleep(scope, any_of(signs)))
     if scope.target.probed:
         replicas = by("max", scope.replica, scope.own(names.REPLICA_STILL).or_(scope.own(names.REPLICA_UP) * 0))
-        stalled = stalled.or_(replicas.and_(_stalled_by_probe(scope)).on(*scope.host))
+        stalled = stalled.or_(replicas.and_(stalled_by_probe(scope)).on(*scope.host))
     yield Condition(
         stalled,
         for_=0,

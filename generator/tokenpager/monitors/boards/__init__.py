@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokenpager import names
 from tokenpager.model import Engine
-from tokenpager.monitors.boards import gpus, monitoring, overview, replicas, requests, scheduler
+from tokenpager.monitors.boards import gateways, gpus, monitoring, overview, replicas, requests, scheduler
 from tokenpager.monitors.boards.causes import explained, why_left_out
 from tokenpager.monitors.boards.common import OUR_FAULTS
 from tokenpager.monitors.boards.model import Annotation, Board, Panel, Query, Row, Variable
@@ -36,38 +36,53 @@ _DEFINITIONS = (
         names.BOARD_MONITORING, "Monitoring health", "Whether boards and pages can be trusted.", monitoring.rows
     ),
 )
+_PATH = _Definition(names.BOARD_GATEWAYS, "Gateways", "Where requests are lost or slowed.", gateways.path_rows)
+_TENANTS = _Definition(names.BOARD_TENANTS, "Tenants", "Who sends the requests.", gateways.tenant_rows)
+_RECORDED = "Reads tokenpager's recording rules."
 
 
 def recorded_boards(plan: Plan) -> tuple[Board, ...]:
     view = Recorded(plan, plan.targets)
     # Recorded series change once an interval, and their rates have a fixed window.
-    return _boards([view], view.variables(), plan.timing.interval, "Reads tokenpager's recording rules.")
+    return (*_boards(_DEFINITIONS, [view], view.variables(), plan.timing.interval, _RECORDED), *_gateway_boards(plan))
+
+
+def _gateway_boards(plan: Plan) -> tuple[Board, ...]:
+    """A gateway's own series are too many and too private to chart, so both sets have these recorded boards."""
+    wanted = [_PATH] * bool(plan.gateways) + [_TENANTS] * any(gateway.tenants for gateway in plan.gateways)
+    view = Recorded(plan, plan.targets)
+    return _boards(wanted, [view], view.variables(), plan.timing.interval, _RECORDED)
 
 
 def portable_boards(plan: Plan) -> tuple[Board, ...]:
     """One set for all of the spec's engines, so that adding an engine changes no uid."""
+    shown = {target.engine.name for target in plan.engine_targets or plan.targets}
+    engines = tuple(engine for engine in plan.engines if engine.name in shown)
     views = [
         Portable(plan, tuple(target for target in plan.targets if target.engine.name == engine.name), engine)
-        for engine in plan.engines
+        for engine in engines
     ]
     # Grafana makes $__rate_interval at least four steps, which is then the window of the recorded rates.
     step = max(30, plan.timing.interval)
-    return _boards(views, views[0].variables(plan.engines), step, "Reads scraped metrics, and needs no rule.")
+    basis = "Reads scraped metrics, and needs no rule."
+    return (*_boards(_DEFINITIONS, views, views[0].variables(engines), step, basis), *_gateway_boards(plan))
 
 
 def engine_boards(plan: Plan, engine: Engine) -> tuple[Board, ...]:
     """For any servers of one engine, with the plan's labels and signals. Their uids end in the engine's name."""
     stand_in = TargetSpec(engine=engine.name, urls=["http://any"], canary=Canary(baseline="any"))
-    spec = plan.spec.model_copy(update={"targets": {engine.name: stand_in}, "slos": {}})
+    spec = plan.spec.model_copy(update={"targets": {engine.name: stand_in}, "gateways": {}, "slos": {}})
     return tuple(
         replace(board, uid=f"{board.uid}-{engine.name}", title=f"{board.title} ({engine.title})")
         for board in portable_boards(make_plan(SpecFile(spec, plan.document, plan.catalogue_files)))
     )
 
 
-def _boards(views: Sequence[View], variables: tuple[Variable, ...], step: int, basis: str) -> tuple[Board, ...]:
+def _boards(
+    definitions: Iterable[_Definition], views: Sequence[View], variables: tuple[Variable, ...], step: int, basis: str
+) -> tuple[Board, ...]:
     boards = []
-    for definition in _DEFINITIONS:
+    for definition in definitions:
         rows, left_out = _merged(views, definition)
         boards.append(
             Board(

@@ -1,6 +1,6 @@
 """Why a panel may be empty, from what the catalogue says of its signals."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tokenpager.model import Engine, Source
@@ -27,16 +27,21 @@ def explained(plan: Plan, panel: Panel) -> Panel:
 def why_left_out(plan: Plan, panels: Mapping[str, tuple[str, ...]]) -> str:
     titles: dict[str, list[str]] = {}
     for title, signals in panels.items():
-        reasons = (engine.why_lacking(name) for engine in plan.engines for name in signals[:1])
+        reasons = (engine.why_lacking(name) for engine in _expected(plan, signals) for name in signals[:1])
         titles.setdefault("; ".join(dict.fromkeys(reasons)), []).append(f'"{title}"')
     return "".join(f" Left out, as {reason}: {', '.join(listed)}." for reason, listed in titles.items() if reason)
+
+
+def _expected(plan: Plan, signals: Sequence[str]) -> list[Engine]:
+    """Nobody wonders why a gateway has no KV cache."""
+    return [engine for engine in plan.engines if plan.catalogue.signals_of(engine).keys() >= set(signals[:1])]
 
 
 def _causes(plan: Plan, signals: list[str], needs_requests: bool) -> str:
     having = [engine for engine in plan.engines if not signals or any(name in engine.sources for name in signals)]
     causes = ["no request has finished lately"] if needs_requests else []
     causes += filter(None, (_requirement(engine, signals) for engine in having))
-    causes += (engine.why_lacking(signals[0]) for engine in plan.engines if engine not in having)
+    causes += (engine.why_lacking(signals[0]) for engine in _expected(plan, signals) if engine not in having)
     switch = f" ({having[0].switch})" if len(having) == 1 else ""
     causes.append(f"the server is down or not scraped; or its metrics are off{switch}")
     return f"No data: {'; or '.join(causes)}"

@@ -177,7 +177,7 @@ class Recorded(View):
             assigned = self._of_target(names.GPU_ASSIGNED)
             watts = by("sum", labels, (assigned * power).on(*self.groups, "UUID").group_left())
             return (Usage(legend(labels), by("sum", labels, assigned), watts, by("sum", labels, rates)),)
-        if len(self.plan.targets) > 1:
+        if len(self.plan.engine_targets) > 1:
             return ()
         count, watts, tokens = (
             by("count", self.groups, power),

@@ -93,7 +93,9 @@ def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     yield Status.MISSING_SLO, burn_rate(share).above(HIGH_BURN).or_(share.above(Decimal("0.5")))
     yield Status.QUEUEING, call("min_over_time", select(names.per_model("waiting")).over(window)).above(0)
     work = (select(names.per_model(stem)).above(0) for stem in ("progress_total", "completions_total"))
-    yield Status.SERVING, any_of(work)
+    gateways = one_of(names.TARGET, (gateway.name for gateway in plan.gateways))
+    relaying = [select(names.per_model("responses_total"), gateways).above(0)] if plan.gateways else []
+    yield Status.SERVING, any_of([*work, *relaying])
     yield Status.IDLE, select(names.MODEL_REPLICAS)
 
 

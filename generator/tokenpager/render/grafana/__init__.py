@@ -40,7 +40,8 @@ def files(plan: Plan) -> dict[str, str]:
     if plan.spec.dashboards.portable:
         sets["dashboards"] = portable(plan)
     if plan.spec.dashboards.every_engine:
-        sets |= {f"dashboards/engines/{engine}": for_engine(plan, engine) for engine in plan.catalogue.engines}
+        engines = (name for name, engine in plan.catalogue.engines.items() if engine.kind == "engine")
+        sets |= {f"dashboards/engines/{engine}": for_engine(plan, engine) for engine in engines}
     return {f"{folder}/{stem}.json": text_of(data) for folder, found in sets.items() for stem, data in found.items()}
 
 

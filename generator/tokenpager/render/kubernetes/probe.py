@@ -23,7 +23,7 @@ def spec_data(cluster: Cluster) -> Any:
     data = services.probe_spec(plan, cluster.layout)
     if "prometheus" in data and cluster.spec.prometheus_url:
         data["prometheus"]["url"] = cluster.spec.prometheus_url
-    for entry in data["targets"].values():
+    for entry in (*data["targets"].values(), *data.get("gateways", {}).values()):
         if "urls" in entry and cluster.spec.target_labels:
             entry["labels"] = dict(sorted((cluster.spec.target_labels | entry.get("labels", {})).items()))
     discovers = any(target.probed and plan.spec.targets[target.name].selector for target in plan.targets)

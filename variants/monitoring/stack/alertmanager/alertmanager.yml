@@ -27,7 +27,7 @@ route:
       repeat_interval: 4h
       routes:
         - matchers:
-            - alertname=~"TargetVanished|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing"
+            - alertname=~"TargetVanished|GatewayFrozen|GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing"
           group_by:
             - target
         - matchers:
@@ -69,7 +69,23 @@ inhibit_rules:
       - alertname="TargetVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"GatewayFrozen|GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+  - source_matchers:
+      - alertname="GatewayFrozen"
+      - severity="page"
+    target_matchers:
+      - alertname=~"GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+  - source_matchers:
+      - alertname="GatewayDown"
+      - severity="page"
+    target_matchers:
+      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -77,7 +93,7 @@ inhibit_rules:
       - alertname="ReplicasBelowMinimum"
       - severity="page"
     target_matchers:
-      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -85,7 +101,7 @@ inhibit_rules:
       - alertname="ModelVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"EngineStalled|HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -94,13 +110,31 @@ inhibit_rules:
       - alertname="EngineStalled"
       - severity="page"
     target_matchers:
-      - alertname=~"HandoverStuck|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
       - model_name
   - source_matchers:
       - alertname="HandoverStuck"
+      - severity="page"
+    target_matchers:
+      - alertname=~"NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="NoHealthyBackend"
+      - severity="page"
+    target_matchers:
+      - alertname=~"GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="GatewayStalled"
       - severity="page"
     target_matchers:
       - alertname=~"OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
@@ -199,7 +233,7 @@ inhibit_rules:
       - target
       - model_name
   - source_matchers:
-      - alertname=~"TargetVanished|ReplicasBelowMinimum"
+      - alertname=~"TargetVanished|ReplicasBelowMinimum|GatewayFrozen|GatewayDown"
       - severity="page"
     target_matchers:
       - alertname=~"CanaryNotRunning|ReplicaDown|SloNotComputable"

@@ -8,6 +8,7 @@ from typing import get_args
 from tokenpager.catalogue import load_catalogue
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError, suggest
+from tokenpager.live.history.diagnose.gateways import across_layers, comparable
 from tokenpager.live.history.diagnose.periods import Periods, diagnose_target
 from tokenpager.live.history.diagnose.verdict import Diagnosis, Verdict
 from tokenpager.live.history.store import Progress
@@ -35,7 +36,7 @@ def diagnose(
     any_job, plan = plan is None, plan or _plan_without_spec()
     targets, diagnoses, problems = _targets(plan, any_job, target, model), list[Diagnosis](), list[Finding]()
     for each in targets:
-        diagnoses += (found := diagnose_target(prometheus, plan, each, any_job, periods, progress))
+        diagnoses += (found := diagnose_target(prometheus, plan, comparable(each), any_job, periods, progress))
         if not found and not any_job and (target or not model):
             problems.append(_no_data(f"target {each.name}", [each], periods))
     if not diagnoses and any_job and target and model:
@@ -47,6 +48,7 @@ def diagnose(
     if not diagnoses and not problems:
         problems.append(_no_data("any engine", targets, periods))
 
+    diagnoses = across_layers(diagnoses, plan, prometheus)
     diagnoses = [_doubted(diagnosis) if prometheus.warnings else diagnosis for diagnosis in diagnoses]
     fix = "Figures may be too low. Run it again when every store answers, or with a shorter --period."
     problems += [Finding("incomplete-data", "warning", "Prometheus", gap, fix) for gap in prometheus.warnings]
@@ -68,11 +70,14 @@ def _targets(plan: Plan, any_job: bool, name: str | None, model: str | None) -> 
     else:
         targets = [target for target in plan.targets if name in (None, target.name)]
     of_model = (equals(plan.labels.model, model),) if model else ()
-    return [
+    chosen = [
         replace(target, matchers=target.matchers + of_model) if target.engine.has_model else target
         for target in targets
         if name or target.engine.has_model or model in (None, target.model, target.name)
     ]
+    # The other layer tells which of the two is at fault.
+    beside = {other for target in chosen for other in (*target.backends, *target.gateways)} - {t.name for t in chosen}
+    return [*chosen, *(target for target in plan.targets if target.name in beside)]
 
 
 def _urgency(diagnosis: Diagnosis, at: float | None) -> tuple[float, int]:

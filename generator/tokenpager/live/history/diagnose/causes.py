@@ -222,14 +222,19 @@ def general_advice() -> Mapping[str, Mapping[str, str]]:
     return dict(yaml.safe_load(files(__package__).joinpath("causes.yaml").read_text(encoding="utf-8")))
 
 
+def cause_of(code: str, share: float, evidence: str, engines_advice: str = "") -> Cause:
+    advice = general_advice()[code]
+    return Cause(code, advice["title"], share, evidence, f"{advice['fix']} {engines_advice}".strip())
+
+
 def ranked(blames: Sequence[Blame], fleet: Fleet, slow: Samples | None = None) -> tuple[Cause, ...]:
     """If requests queued in `slow`, the first cause that adds load also says which limit held them back."""
     total, causes = sum(blame.seconds for blame in blames) or 1, []
     for code in dict.fromkeys(blame.code for blame in blames):
-        own, advice = [blame for blame in blames if blame.code == code], general_advice()[code]
+        own = [blame for blame in blames if blame.code == code]
         evidence = " ".join(list(dict.fromkeys(blame.evidence for blame in own if blame.evidence))[:4])
-        fix = f"{advice['fix']} {fleet.engine.advice.get(code, '')}".strip()
-        causes.append(Cause(code, advice["title"], sum(blame.seconds for blame in own) / total, evidence, fix))
+        share = sum(blame.seconds for blame in own) / total
+        causes.append(cause_of(code, share, evidence, fleet.engine.advice.get(code, "")))
     causes.sort(key=lambda cause: -cause.share)
     kept = [c for rank, c in enumerate(causes) if not rank or c.share >= _LEAST_SHARE or c.code in _ALWAYS_LISTED]
     load = next((cause for cause in kept if cause.code in _LOAD), None)

@@ -66,3 +66,11 @@ slo-missed:
   fix: >-
     The mean hides it, or the baseline was as bad. Look for a few slow requests on the request board, or give an
     earlier --baseline-end.
+gateway:
+  title: The gateway
+  fix: >-
+    Read the gateway's log, and check its CPU and the services that it waits for, such as its database.
+    Then check its list of backends, and the network between it and them.
+tenant-burst:
+  title: One tenant's burst
+  fix: Give that tenant a rate limit at the gateway, or replicas of its own.
