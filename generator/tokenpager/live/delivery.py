@@ -50,7 +50,7 @@ class Delivery:
 
 
 @dataclass(frozen=True)
-class _Tally:
+class _Notifications:
     """One integration's notifications since the alert was sent, and how many of them should be ours."""
 
     expected: int
@@ -100,13 +100,13 @@ def send_test_alert(http: Http, route: Route, timeout: float) -> Delivery:
     _post(http, alert, timedelta(seconds=timeout) + _RINGS_FOR)
     receivers, silenced = _routing(http, marker)
     expected = sum((integrations.get(receiver, Counter()) for receiver in receivers), Counter[str]())
-    tallies = {} if silenced else _watch(http, before, expected, timeout)
-    findings = tuple(_findings(", ".join(receivers), silenced, tallies))
+    by_integration = {} if silenced else _watch(http, before, expected, timeout)
+    findings = tuple(_findings(", ".join(receivers), silenced, by_integration))
     if route.receiver and not has_receiver(receivers, route.receiver):
         evidence = f"the spec sends this alert to {route.receiver}, and the running Alertmanager does not"
         fix = "run `tokenpager generate`, deploy its routes ahead of broader ones, and reload Alertmanager"
         findings += (Finding("wrong-receiver", "error", route.labels[names.TARGET], evidence, fix),)
-    delivered = {kind: tally.expected for kind, tally in tallies.items() if tally.is_delivered}
+    delivered = {kind: sent.expected for kind, sent in by_integration.items() if sent.is_delivered}
     _post(http, alert, _RINGS_FOR if delivered else timedelta(0))
     return Delivery(marker, receivers, delivered, findings)
 
@@ -167,37 +167,39 @@ def _counters(http: Http) -> Counter[tuple[str, str]]:
     return totals
 
 
-def _watch(http: Http, before: Counter[tuple[str, str]], expected: Counter[str], timeout: float) -> dict[str, _Tally]:
+def _watch(
+    http: Http, before: Counter[tuple[str, str]], expected: Counter[str], timeout: float
+) -> dict[str, _Notifications]:
     deadline = time.monotonic() + timeout
     time.sleep(_SETTLE_SECONDS if expected else 0)
     while True:
         since = _counters(http) - before
-        tallies = {
-            kind: _Tally(count, **{field: since[kind, field] for field in _COUNTERS})
+        by_integration = {
+            kind: _Notifications(count, **{field: since[kind, field] for field in _COUNTERS})
             for kind, count in expected.items()
         }
-        if all(tally.is_delivered or tally.abandoned for tally in tallies.values()) or time.monotonic() > deadline:
-            return tallies
+        if all(sent.is_delivered or sent.abandoned for sent in by_integration.values()) or time.monotonic() > deadline:
+            return by_integration
         time.sleep(_POLL_SECONDS)
 
 
-def _findings(receivers: str, silenced: bool, tallies: Mapping[str, _Tally]) -> Iterator[Finding]:
+def _findings(receivers: str, silenced: bool, by_integration: Mapping[str, _Notifications]) -> Iterator[Finding]:
     subject = f"receiver {receivers}"
     if silenced:
         evidence = "a silence or an inhibition rule holds the test alert back, and may hold real ones back too"
         yield Finding("alert-suppressed", "error", subject, evidence, "expire or narrow it in Alertmanager")
-    elif not tallies:
+    elif not by_integration:
         fix = "add `receivers` to the spec, run `tokenpager generate`, and restart the stack"
         yield Finding("no-receiver", "error", subject, "the running Alertmanager has nowhere to send this alert", fix)
-    for kind, tally in tallies.items():
-        if tally.is_delivered:
+    for kind, sent in by_integration.items():
+        if sent.is_delivered:
             continue
-        evidence = f"of {tally.started} notification(s) started, {tally.accepted} got through"
-        evidence += f"; {tally.refused} attempt(s) failed" if tally.refused else "; the rest have had no answer"
-        if not tally.started:
+        evidence = f"of {sent.started} notification(s) started, {sent.accepted} got through"
+        evidence += f"; {sent.refused} attempt(s) failed" if sent.refused else "; the rest have had no answer"
+        if not sent.started:
             fix = "check the route's time intervals; in a cluster, ask the peer that sends first"
             yield Finding("delivery-unconfirmed", "error", f"{kind} of {subject}", "no notification started", fix)
-        elif tally.accepted >= tally.expected:
+        elif sent.accepted >= sent.expected:
             evidence += f". The counters cannot tell this alert from others sent by {kind}"
             yield Finding("delivery-unconfirmed", "error", f"{kind} of {subject}", evidence, _SEE_LOG)
         else:

@@ -65,6 +65,7 @@ def make_plan(file: SpecFile) -> Plan:
     check_targets(file, catalogue)
     check_slo_references(file, catalogue)
     check_alerts(file)
+    spec = _loading_no_model(spec, catalogue)
     notes: list[str] = []
     targets = tuple(_target(name, file, catalogue, notes) for name in sorted(spec.targets))
     serves_on_gpus = any(target.serve and target.serve.gpus for target in spec.targets.values())
@@ -91,6 +92,17 @@ def matchers_of(selector: Mapping[str, list[str]] | None) -> tuple[Matcher, ...]
 def replica_name(url: str) -> str:
     """The replica label of a server given by URL: its address, and its path if it is behind a proxy."""
     return url.partition("://")[2]
+
+
+def _loading_no_model(spec: Spec, catalogue: Catalogue) -> Spec:
+    """llama.cpp's router loads the model that a scrape names, and may evict another one for it."""
+    targets = dict(spec.targets)
+    for name, entry in spec.targets.items():
+        sleep, given = catalogue.engines[entry.engine].api.sleep, entry.scrape.get("params", {})
+        if sleep and "model" in given:
+            params = {key: [value] for key, value in sleep.params.items()} | given
+            targets[name] = entry.model_copy(update={"scrape": entry.scrape | {"params": params}})
+    return spec.model_copy(update={"targets": targets})
 
 
 def _target(name: str, file: SpecFile, catalogue: Catalogue, notes: list[str]) -> Target:

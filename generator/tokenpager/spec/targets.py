@@ -3,7 +3,7 @@
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Seconds, Section, ServerUrl, Text, invalid
 from tokenpager.spec.alerting import TargetAlerting, TargetAlertOverride, TargetReceivers
@@ -87,14 +87,6 @@ class TargetSpec(Section):
     def replica_gpus(self) -> Decimal | None:
         """How many GPUs one replica uses, where the spec says."""
         return self.gpus_per_replica or (Decimal(self.serve.gpus) if self.serve and self.serve.gpus else None)
-
-    @field_validator("scrape")
-    @classmethod
-    def _loads_no_model(cls, options: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
-        """llama.cpp's router loads the model that a request names, and may evict another one for it."""
-        if info.data.get("engine") == "llamacpp" and "model" in options.get("params", ()):
-            return options | {"params": {"autoload": ["false"]} | options["params"]}
-        return options
 
     @model_validator(mode="after")
     def _no_page_if_tickets_only(self) -> Self:
