@@ -18,7 +18,7 @@ LATE = END - 600  # when most constructed faults begin
 
 @dataclass(frozen=True)
 class Load:
-    rate: float = 1  # requests a second
+    rate: float = 1  # requests a second, or a function of the time that gives them
     prompt: float = 500
     cached: float = 0.5
     output: float = 100
@@ -45,7 +45,7 @@ def serve(load=None, *, seed=0, since=LATE, until=math.inf, **fault):
     changed = replace(usual, **fault)
     while at < END:
         now = changed if since <= at < until else usual
-        at += chance.expovariate(now.rate)
+        at += chance.expovariate(now.rate(at) if callable(now.rate) else now.rate)
         prompt, output = (
             max(1, round(mean * chance.lognormvariate(-(now.spread**2) / 2, now.spread)))
             for mean in (now.prompt, now.output)

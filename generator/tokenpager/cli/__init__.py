@@ -21,6 +21,7 @@ VERBS = {
     "backtest": "Show which alerts would have fired in the past.",
     "suggest": "Propose SLOs from what the past achieved.",
     "report": "Write a week or a month for a manager.",
+    "capacity": "Find the load that breaks the SLOs, and the replicas needed.",
     "push": "Install the dashboards in your Grafana.",
     "test-page": "Send a test alert, and report whether it was delivered.",
 }

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tokenpager import names
 from tokenpager.model import AlertingRule, RecordingRule, RuleGroup, Target
-from tokenpager.monitors import summaries, tenants
+from tokenpager.monitors import demand, summaries, tenants
 from tokenpager.monitors.alerts import (
     alerting_rules,
     blind_spots,
@@ -67,6 +67,7 @@ def _target_group(plan: Plan, target: Target) -> RuleGroup:
         *replicas.recording_rules(scope),
         *_copies(scope),
         *(rule for topic in _TOPICS for rule in topic.recording_rules(scope)),
+        *demand.recording_rules(scope),
         *alerting_rules(plan, "target", scope),
     )
     labelled = tuple(replace(rule, labels={names.TARGET: target.name, **rule.labels}) for rule in rules)

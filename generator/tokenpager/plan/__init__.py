@@ -8,6 +8,7 @@ from tokenpager import names
 from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.document import Document
 from tokenpager.model import Engine, Labels, Target
+from tokenpager.plan.autoscale import check_autoscaling
 from tokenpager.plan.checks import check_alerts, check_signals, check_targets
 from tokenpager.plan.gateways import tenants_of, with_gateways_as_targets
 from tokenpager.plan.notes import spec_notes
@@ -66,6 +67,7 @@ def make_plan(file: SpecFile) -> Plan:
     check_slo_references(file, catalogue)
     check_alerts(file)
     spec = _loading_no_model(spec, catalogue)
+    check_autoscaling(file, catalogue)
     notes: list[str] = []
     targets = tuple(_target(name, file, catalogue, notes) for name in sorted(spec.targets))
     serves_on_gpus = any(target.serve and target.serve.gpus for target in spec.targets.values())

@@ -34,7 +34,8 @@ def probe_spec(plan: Plan, layout: Layout) -> Any:
         spec["prometheus"] = layout.adapted(spec["prometheus"])
     for target in plan.targets:
         entry = spec["gateways" if target.name in plan.spec.gateways else "targets"][target.name]
-        entry.pop("receivers", None)
+        for key in ("receivers", "autoscale"):
+            entry.pop(key, None)
         if entry.pop("serve", None):
             entry["model"] = target.model
         if urls := layout.replica_urls(plan, target.name):

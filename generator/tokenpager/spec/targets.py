@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Seconds, Section, ServerUrl, Text, invalid
 from tokenpager.spec.alerting import TargetAlerting, TargetAlertOverride, TargetReceivers
+from tokenpager.spec.autoscale import Autoscale
 from tokenpager.spec.scrape import ScrapeOptions
 from tokenpager.spec.stack import Serve
 
@@ -77,6 +78,7 @@ class TargetSpec(Section):
     canary: Canary | None = None
     gpus: LabelSelector | None = Field(None, description="The DCGM label values of the GPUs that serve it.")
     gpus_per_replica: Number | None = Field(None, gt=0, description="For cost without GPU metrics. May be a fraction.")
+    autoscale: Autoscale | None = Field(None, description="Generates a KEDA ScaledObject for its workload.")
     receivers: TargetReceivers = Field(TargetReceivers(), description="Who is told about this target's alerts.")
     alerting: TargetAlerting = Field(TargetAlerting(), description="The labels and links of this target's alerts.")
     alerts: dict[str, TargetAlertOverride] = Field(
