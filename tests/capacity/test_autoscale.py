@@ -93,7 +93,7 @@ def test_the_probes_spec_stays_valid_without_the_kubernetes_section():
     own = {"prometheus": None, "kubernetes": {"prometheus_url": "http://prometheus:9090"}, "probe": {"image": "a/b:1"}}
     spec = spec_of(spec=own)
     spec["targets"]["other"] = {"engine": "vllm", "urls": ["http://a:8000"]}
-    (text,) = (text for path, text in bundle.build(plan_of(spec)).items() if path.startswith("kubernetes/probe/tok"))
+    text = bundle.build(plan_of(spec))["kubernetes/probe/spec.yaml"]
     assert set(plan_of(text).spec.targets) == {"chat", "other"}
 
 
@@ -191,6 +191,11 @@ def test_a_hung_replicas_backlog_asks_for_one_replica_however_long_it_grows():
     early, *later = demand([hung, replica("b")], 5.5, 7, 30)
     assert early <= 2 + THRESHOLD
     assert later == pytest.approx([1 + THRESHOLD] * 2)
+
+
+def test_retries_against_a_hang_that_leaves_the_gauges_at_zero_ask_for_no_more():
+    hung = replica("a", switch(60, 5, 0), running=switch(2, 5, 0), abandoned=switch(0, 6, 3000))
+    assert demand([hung, replica("b")], 9) == pytest.approx([1 + THRESHOLD])
 
 
 def test_an_overloaded_replica_asks_for_more_than_it_finishes():

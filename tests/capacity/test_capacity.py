@@ -9,7 +9,9 @@ from statistics import fmean
 import pytest
 
 from tests.diagnose.constructed import END, START, Load, during, exported, frozen, serve
+from tests.stores.victoria import victoria_metrics
 from tests.support.fake_server import FakeServer
+from tests.support.prometheus import running_prometheus
 from tests.support.tools import free_port
 from tokenpager.live.history.capacity.limit import Point, find_limit
 
@@ -65,6 +67,19 @@ def test_the_limit_the_bottleneck_the_replicas_and_their_cost(busy, verbs):
     assert need["monthly_cost_of_replica"] == 2 * 3 * 730
     assert 0.6 * true_limit() < found["requests_per_replica"] < 0.8 * true_limit()
     assert found["headroom"]["low"] < 0
+
+
+@pytest.mark.parametrize("store", ["Prometheus 2", "VictoriaMetrics"])
+def test_other_stores_give_the_same_answer(busy, verbs, store):
+    (expected,) = verbs.json("capacity", START, END, spec=spec_of("busy"))["fleets"]
+    older = store == "Prometheus 2"
+    with running_prometheus(2) if older else victoria_metrics(verbs.folder, ["-retentionPeriod=100y"]) as other:
+        for index, requests in enumerate(busy):
+            other.load(exported(requests, "busy", instance=f"{index}:8000"))
+        (found,) = verbs.json("capacity", START, END, spec=spec_of("busy"), url=other.base_url)["fleets"]
+    for bound in ("low", "estimate", "high"):
+        assert found["limit"][bound] == pytest.approx(expected["limit"][bound], rel=0.02)
+    assert found["bottleneck"]["code"] == expected["bottleneck"]["code"]
 
 
 def test_growth_multiplies_the_peak(busy, verbs):

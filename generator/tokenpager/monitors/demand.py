@@ -67,5 +67,7 @@ def _unserved(scope: Scope, block: Autoscale) -> Expr:
 def _hung(scope: Scope) -> Iterator[Expr]:
     if scope.target.has("progress"):
         yield scope.own(names.REPLICA_QUIET).and_(scope.own(names.REPLICA_LOAD).above(0)).on(*scope.replica)
+        if scope.target.has("aborts") or scope.target.has("response_time", "request_n"):
+            yield scope.own(names.REPLICA_GIVEN_UP).above(0)
     if scope.target.probed:
         yield scope.probe_state(ProbeState.STALLED)
