@@ -83,9 +83,9 @@ def capacity(
 ) -> list[Capacity]:
     """`rate` is in requests a second, and `factor` multiplies the last day's highest rate."""
     plan = history.plan
-    if target and target not in plan.spec.targets:
-        raise UserError(f"--target {target} is not in the spec; {suggest(target, plan.spec.targets)}")
-    targets = [each for each in plan.targets if each.name in history.starts and target in (None, each.name)]
+    if target and target not in (known := [each.name for each in plan.engine_targets]):
+        raise UserError(f"--target {target} is not among the spec's targets; {suggest(target, known)}")
+    targets = [each for each in plan.engine_targets if each.name in history.starts and target in (None, each.name)]
     fleets = [observed for each in targets for observed in observe(history, each)]
     if not fleets:
         raise UserError(
