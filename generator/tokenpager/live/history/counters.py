@@ -186,7 +186,8 @@ class Counters:
                         counter.points.pop(at, None)
             only = one_of(self.plan.labels.replica, (host.name for host in hosts))
             for index, (_, selector) in enumerate(selectors) if start <= end else ():
-                query = call("last_over_time", selector.where(only).over(duration(interval)))
+                # Prometheus 2 would find a sample on the far edge twice.
+                query = call("last_over_time", selector.where(only).over(duration(interval - Decimal("0.001"))))
                 for series in fetch_range(self.prometheus, query, start, end, interval):
                     key, host = (index, frozenset(series.labels.items())), self.host_of(series.labels)
                     if host in hosts and key in found[host]:
@@ -245,7 +246,8 @@ class Counters:
                 earlier = (
                     last
                     for old, ended, last in ends
-                    if born - 2 * self.grid.step <= ended < born
+                    if born - 2 * self.grid.step <= ended <= born
+                    and next(iter(old.points)) < born
                     and last <= value
                     and all(counter.labels.get(k, v) == v for k, v in old.labels.items() if k not in renamable)
                 )
