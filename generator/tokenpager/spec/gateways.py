@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 from tokenpager.fields import Choice, LabelName, Section, Text, invalid
 from tokenpager.spec.targets import TargetSpec
 
-_ENGINES_ONLY = ("autoscale", "serve", "role", "gpus", "gpus_per_replica", "prefill_allowance", "autoscale")
+_ENGINES_ONLY = ("serve", "role", "gpus", "gpus_per_replica", "prefill_allowance", "autoscale")
 
 
 class TenantsSpec(Section):
