@@ -20,7 +20,9 @@ FEWER_SAMPLES, FASTER, MOST_GROWTH, MOST_OF_INTERVAL = 20, 5, 2, 1 / 3
 
 HISTOGRAMS = ("e2e_request_latency_seconds", "time_to_first_token_seconds", "request_queue_time_seconds")
 COUNTERS = ("prompt_tokens_total", "generation_tokens_total", "request_success_total")
-GAUGES = ("num_requests_running", "num_requests_waiting")
+GAUGES = ("num_requests_running", "num_requests_waiting", "kv_cache_usage_perc")
+PHASES = ("request_prefill_time_seconds", "request_decode_time_seconds")
+METRICS = (*HISTOGRAMS, *COUNTERS, *GAUGES, *(f"{name}_{part}" for name in PHASES for part in ("sum", "count")))
 RAW, RAW_P95, RECORDED = "Raw, four quantiles", "Raw, p95 only", "Recorded overview"
 
 
@@ -38,7 +40,7 @@ def raw_board(quantiles: tuple[float, ...]) -> dict:
 
     queries = [
         *(f"histogram_quantile({q}, sum by (le) ({rate(f'{name}_bucket')}))" for name in HISTOGRAMS for q in quantiles),
-        *(f"sum({rate(f'{name}_sum')}) / sum({rate(f'{name}_count')})" for name in HISTOGRAMS),
+        *(f"sum({rate(f'{name}_sum')}) / sum({rate(f'{name}_count')})" for name in HISTOGRAMS + PHASES),
         *(f"sum({rate(name)})" for name in COUNTERS),
         *(f'sum(vllm:{name}{{model_name="smol"}})' for name in GAUGES),
     ]
@@ -69,7 +71,7 @@ def measure_boards(replicas: int) -> dict[str, Cost]:
         RECORDED: grafana.recorded(PLAN)["overview"],
     }
     with running_prometheus() as prometheus:
-        prometheus.load(history(replicas, range(early, end + 1, INTERVAL), (*HISTOGRAMS, *COUNTERS, *GAUGES)))
+        prometheus.load(history(replicas, range(early, end + 1, INTERVAL), METRICS))
         prometheus.record(PLAN, early, end)
         viewers = {name: Viewer(board, prometheus, start, end) for name, board in boards.items()}
         recorded = viewers[RECORDED]

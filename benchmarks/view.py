@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from benchmarks.fleet import COUNTERS, GAUGES, HISTOGRAMS, SECONDS, bar
+from benchmarks.fleet import METRICS, SECONDS, bar
 from benchmarks.fleet_servers import INTERVAL, PLAN, history
 from tests.support.browser import chromium
 from tests.support.prometheus import running_prometheus
@@ -21,7 +21,6 @@ from tokenpager.live.view.queries import BoardQueries, panels_of
 from tokenpager.render import grafana
 
 MOST = 3
-MORE = ("kv_cache_usage_perc", "request_prefill_time_seconds", "request_decode_time_seconds", "iteration_tokens_total")
 # Notes the moment, on the page's own clock, at which no panel in the window is still waiting.
 STOPWATCH = """window.drawnAt = () => new Promise(resolve => {
   const check = () => {
@@ -89,8 +88,7 @@ def main() -> None:
     end = int(time.time()) // 60 * 60 - 60
     start, early, verdicts = end - SECONDS, end - SECONDS - 120, []
     with running_prometheus() as prometheus:
-        metrics = (*HISTOGRAMS, *COUNTERS, *GAUGES, *MORE)
-        prometheus.load(history(options.replicas, range(early, end + 1, INTERVAL), metrics))
+        prometheus.load(history(options.replicas, range(early, end + 1, INTERVAL), METRICS))
         prometheus.record(PLAN, early, end)
         for name, render in (("Recorded", grafana.recorded), ("Portable", grafana.portable)):
             times = measure(BoardQueries(render(PLAN)["overview"], prometheus, start, end), options.turns)

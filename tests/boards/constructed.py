@@ -176,7 +176,9 @@ def _probe_and_alerts(world):
         "ALERTS", 1, alertname="DiskFull"
     )
     alerts.gauge("ALERTS", 1, alertname="Watchdog", severity="kube-prometheus")
-    alerts.gauge("ALERTS", 1, alertname="SloBurnFast", severity="page", target="chat", cluster="west", llm=ODD)
+    burning = {"alertname": "SloBurnFast", "severity": "page", "target": "chat", "cluster": "west", "llm": ODD}
+    alerts.gauge("ALERTS", 1, **burning)
+    Exporter(world).gauge("ALERTS_FOR_STATE", END - 7 * 60, **burning)
 
 
 def series():

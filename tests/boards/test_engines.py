@@ -32,7 +32,15 @@ NOT_IN_THE_PAGE = {
     "vLLM 0.4.2": (*OLD, "prefill", "decode", "tokens per iteration", "max_tokens", "preemptions"),
     "TGI": ("failed", "abandoned"),
     "TensorRT-LLM": OLD_TRTLLM,
-    "TensorRT-LLM without gauges": (*OLD_TRTLLM, "running", "waiting", "batch size", "kv-cache", "imbalance"),
+    "TensorRT-LLM without gauges": (
+        *OLD_TRTLLM,
+        "running",
+        "waiting",
+        "batch size",
+        "kv-cache",
+        "kv cache",
+        "imbalance",
+    ),
 }
 
 

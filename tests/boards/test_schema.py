@@ -43,9 +43,10 @@ def type_errors(grafana_packages, tmp_path_factory):
     for path, dashboard in every_dashboard().items():
         values[path] = ("Dashboard", {key: value for key, value in dashboard.items() if key != "panels"})
         for panel in dashboard["panels"]:
-            values[f"{path} {panel['title']} {panel['id']}"] = (panel["type"], panel)
+            kind = panel["type"].replace("-", "")
+            values[f"{path} {panel['title']} {panel['id']}"] = (kind, panel)
             if "options" in panel:
-                values[f"Grafana 10 {json.dumps(panel['options'])}"] = (f"{panel['type']}10", panel["options"])
+                values[f"Grafana 10 {json.dumps(panel['options'])}"] = (f"{kind}10", panel["options"])
     values |= {f"mistake {n}": (mistake[0], mistaken(*mistake)) for n, mistake in enumerate(MISTAKES)}
     values["mistake for Grafana 10"] = ("stat10", {"textMode": "valeu"})
     lines = [f"const v{n}: types.{kind} = {json.dumps(value)};" for n, (kind, value) in enumerate(values.values())]
@@ -99,7 +100,6 @@ def test_a_tile_without_data_gives_the_cause_and_has_no_colour_of_health(display
 @pytest.mark.parametrize(
     ("title", "value", "text", "colour"),
     [
-        ("Failed now", 0, "0%", "green"),
         ("Failed now", 0.2, "20%", "red"),
         ("Error budget left", 0.9, "90%", "green"),
         ("Error budget left", 0.1, "10%", "orange"),
@@ -111,6 +111,11 @@ def test_a_tile_without_data_gives_the_cause_and_has_no_colour_of_health(display
 def test_tiles_show_values_in_words_and_colours(display, title, value, text, colour):
     shown = display("tile", [Line("smol", {}, ((0, value),), "A")], panel=first_panel(title=title))
     assert shown == [{"name": "smol", "text": text, "colour": display("colours", names=[colour])[0]}]
+
+
+def test_no_failure_is_not_green_as_a_hang_has_none(display):
+    (shown,) = display("tile", [Line("smol", {}, ((0, 0),), "A")], panel=first_panel(title="Failed now"))
+    assert (shown["text"], shown["colour"]) == ("0%", "#00000000")
 
 
 def test_only_bounds_are_dashed(display):

@@ -44,6 +44,14 @@ def test_panels_tile_the_grid_without_overlap_gap_or_empty_row():
         assert len({panel["id"] for panel in dashboard["panels"]}) == len(places), path
 
 
+def test_the_overview_says_whether_since_when_and_why_in_a_window_of_900_pixels():
+    for render in (grafana.portable, grafana.recorded):
+        # A line of the grid is 38 pixels, and the controls above it take about 100.
+        panels = panels_of(render(plan_of(SIMPLE))["overview"])
+        first = {panel["title"] for panel in panels if (panel["gridPos"]["y"] + panel["gridPos"]["h"]) * 38 <= 800}
+        assert {"Status", "Status over time", "Firing alerts", "Parts of end-to-end time", "KV cache now"} <= first
+
+
 def test_every_panel_has_a_unit_advice_and_a_cause_for_no_data():
     for path, dashboard in DASHBOARDS.items():
         for panel in panels_of(dashboard):
@@ -52,6 +60,12 @@ def test_every_panel_has_a_unit_advice_and_a_cause_for_no_data():
             assert defaults["unit"] and len(defaults["noValue"].split()) >= 5 and cause, (path, panel["title"])
             assert re.search(r"\b[Ww]hen\b|[a-z]: [a-z]|follow|Add |Sort ", advice), (path, panel["title"])
             assert panel["datasource"]["uid"] == "${datasource}"
+
+
+def test_the_panels_that_runbooks_name_exist():
+    titles = {panel["title"] for dashboard in DASHBOARDS.values() for panel in panels_of(dashboard)}
+    named = {title for file in names.runbooks().values() for title in re.findall(r'"([A-Z][^"]+)"', file.read_text())}
+    assert named and named - titles == set()
 
 
 def test_the_cause_names_what_the_engine_needs_or_lacks():
@@ -107,7 +121,7 @@ def test_recorded_boards_read_only_series_that_a_rule_records():
 def test_queries_stay_short_however_large_the_fleet():
     targets = {f"t{n}": {"engine": "vllm", "urls": [f"host-{n}-{m}:1" for m in range(10)]} for n in range(40)}
     plan = plan_of({"targets": targets})
-    for render, longest in ((grafana.recorded, 900), (grafana.portable, 2000)):
+    for render, longest in ((grafana.recorded, 1200), (grafana.portable, 2000)):
         queries = [query for dashboard in render(plan).values() for query in queries_of(dashboard)]
         # Without rules, each budget has to work out for itself which requests got nothing.
         budgets = {query for query in queries if "[6h:" in query and render is grafana.portable}

@@ -146,6 +146,16 @@ def test_status_in_words(board, display):
     assert board.is_portable or shown[0]["text"] == "No progress"
 
 
+def test_the_first_screen_tells_how_long_each_status_and_alert_has_lasted(board, display):
+    overview = board("overview")
+    history = {line.name: line for line in overview.lines("Status over time")}
+    assert {name: history[name].value for name in overview.last("Status")} == overview.last("Status")
+    assert {value for _, value in history["east odd idle"].points} == {0} and history["east odd idle"].points[1:]
+    rows = display("table", overview.lines("Firing alerts"), panel=panel(overview, "Firing alerts"))
+    assert list(rows[0])[:3] == ["Alert", "Severity", "Active for"]
+    assert {row["Alert"]: row["Active for"] for row in rows} == {"SloBurnFast": "7 mins", "Watchdog": "-"}
+
+
 def test_the_heatmap_is_drawn_for_each_cluster(board):
     lines = board("scheduler", model=ODD).lines("Tokens per iteration, heatmap")
     counts = {(line.labels["cluster"], float(line.name)): line.value * INTERVAL for line in lines}
@@ -179,10 +189,10 @@ def test_the_replica_table_has_one_row_for_each(board, display):
     rows = [row | {"Output": row["Output"].replace(".0 ", " ")} for row in rows]
     same = {"cluster": "east", "job" if board.is_portable else "target": "chat", "llm": ODD, "Waiting": "0"}
     same |= {"Mean first token": "-"}
-    assert sorted(rows, key=lambda row: row["pod"]) == [
-        same | {"pod": "one", "Running": "6", "Waiting": "2", "KV cache": "70%", "Output": "80 tok/s"}
+    assert sorted(rows, key=lambda row: row["Replica"]) == [
+        same | {"Replica": "one", "Running": "6", "Waiting": "2", "KV cache": "70%", "Output": "80 tok/s"}
         | {"Failed": "0.200 req/s", "Mean token gap": "400 ms"},
-        same | {"pod": "two", "Running": "2", "KV cache": "50%", "Output": "20 tok/s"}
+        same | {"Replica": "two", "Running": "2", "KV cache": "50%", "Output": "20 tok/s"}
         | {"Failed": "-", "Mean token gap": "1.20 s"},
     ]  # fmt: skip
 

@@ -103,7 +103,7 @@ def test_hostile_text_stays_text_in_a_page(major):
             "summary": "The engine on a has stopped making tokens",
             "value": "no progress for at least 3m 0s; 2 running; 0 waiting",
             "runbook_url": "http://localhost:9090/user/runbooks.html#EngineStalled",
-            "dashboard_url": f"http://localhost:3000/d/tokenpager-scheduler?var-target=chat&var-model={encoded}",
+            "dashboard_url": f"http://localhost:3000/d/tokenpager-overview?var-target=chat&var-model={encoded}",
             "diagnose": "tokenpager diagnose --target chat --model '"
             + model.replace("'", "'\\''")
             + "' --at 1970-01-01T00:02:15Z",

@@ -56,6 +56,11 @@ def panels_of(dashboard):
     return [panel for panel in dashboard["panels"] if panel["type"] != "row"]
 
 
+def _annotation_text(annotation):
+    tags = (f"{{{{{label}}}}}" for label in annotation["tagKeys"].split(","))
+    return " ".join([annotation["titleFormat"], annotation["textFormat"], *tags])
+
+
 class Viewer:
     """One dashboard, open on a time range. `selected` maps variables to a value or a list; the rest keep defaults."""
 
@@ -147,7 +152,7 @@ class Viewer:
         return {
             annotation["name"]: [
                 line
-                for line in self._lines(route, params, f"{annotation['titleFormat']} {annotation['textFormat']}", "")
+                for line in self._lines(route, params, _annotation_text(annotation), "")
                 if any(value > 0 for _, value in line.points)
             ]
             for annotation, route, params in self.annotation_requests()
@@ -172,7 +177,7 @@ class Survey:
     @property
     def empty_of_the_engine(self):
         """Without the panels that need a GPU exporter, the probe, alert rules or Prometheus's own metrics."""
-        return {title for title in self.empty if not re.search("^gpus|^monitoring|version|alerts", title)}
+        return {title for title in self.empty if not re.search("^gpus|^monitoring|version|alerts|probe", title)}
 
 
 def survey(plan, which, prometheus, start, end):

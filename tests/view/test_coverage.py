@@ -78,6 +78,7 @@ FIXED = {
         f"{DEFAULTS}.custom.stacking.group": "A",
         f"{DEFAULTS}.thresholds.mode": "absolute",
         f"{OVERRIDE}.noValue": "-",  # the tooltip leaves gaps out
+        f"{OVERRIDE}.color.mode": "fixed",
         f"{OVERRIDE}.custom.lineStyle.fill": "dash",
         f"{OVERRIDE}.custom.lineStyle.dash": ANYTHING,
         "options.legend.displayMode": "list",
@@ -85,6 +86,29 @@ FIXED = {
         "options.legend.showLegend": True,
         "options.tooltip.mode": "multi",
         "options.tooltip.sort": "desc",
+    },
+    "state-timeline": RANGED
+    | {
+        f"{DEFAULTS}.unit": ANYTHING,  # every value is a word
+        f"{DEFAULTS}.color.mode": "fixed",
+        f"{DEFAULTS}.color.fixedColor": "#6e7079",  # of a value that has no word
+        f"{DEFAULTS}.custom.fillOpacity": 80,
+        f"{DEFAULTS}.custom.lineWidth": 0,
+        f"{DEFAULTS}.mappings.type": "value",
+        f"{DEFAULTS}.mappings.options.*.index": ANYTHING,
+        "fieldConfig.overrides.matcher.id": "byType",
+        "fieldConfig.overrides.matcher.options": "number",
+        f"{OVERRIDE}.id": "noValue",
+        f"{OVERRIDE}.noValue": "-",
+        "options.alignValue": "left",
+        "options.legend.displayMode": "list",
+        "options.legend.placement": "bottom",
+        "options.legend.showLegend": True,
+        "options.mergeValues": True,
+        "options.rowHeight": 0.8,
+        "options.showValue": "auto",
+        "options.tooltip.mode": "single",
+        "options.tooltip.sort": "none",
     },
     "heatmap": RANGED
     | {
@@ -113,6 +137,11 @@ FIXED = {
         "targets.range": False,
         f"{DEFAULTS}.custom.align": "auto",
         f"{DEFAULTS}.custom.inspect": False,
+        f"{OVERRIDE}.color.mode": "fixed",
+        f"{OVERRIDE}.color.fixedColor": "text",
+        f"{OVERRIDE}.links.title": ANYTHING,
+        f"{OVERRIDE}.mappings.type": "value",
+        f"{OVERRIDE}.mappings.options.*.index": ANYTHING,
         "options.cellHeight": "sm",
         "options.frameIndex": 0,
         "options.showHeader": True,
@@ -178,7 +207,7 @@ class Canned:
         self.has_data = has_data
 
     def query(self, expr, *_):
-        labels = {"le": "1", "alertname": "EngineStalled", "severity": "page", "bound": "at most"}
+        labels = {"le": "1", "alertname": "EngineStalled", "severity": "page", "bound": "at most", "state": "stalled"}
         return [Series(labels, ((0, 1),)), Series(labels | {"le": "2", "x": "y"}, ((0, 1),))] if self.has_data else []
 
     query_range = query

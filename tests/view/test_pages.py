@@ -132,6 +132,9 @@ def test_tiles_and_tables_give_values_in_their_units_and_colours(show):
     assert tiles(panel(page, "Output now")) == {EAST: [f"{(2 * 600 + 300) // INTERVAL} tok/s", None]}
     # Two 5xx responses and one stream that ended in an error, among 15 on one replica and 5 on the other.
     assert tiles(panel(page, "Failed now")) == {EAST: ["15%", "red"]}
+    assert panel(page, "Status over time").locator(".bartext").all_text_contents()[-1] == "Failing"
+    alerts = panel(page, "Firing alerts")
+    assert alerts.get_by_role("link", name="Watchdog").get_attribute("href") == "/runbooks/Watchdog"
 
     page.get_by_role("link", name="Replicas", exact=True).click()
     table = panel(settled(page), "Replicas now")

@@ -166,7 +166,7 @@ def stalled_by_probe(scope: Scope) -> Expr:
 @Alert(
     "EngineStalled",
     "page",
-    names.BOARD_SCHEDULER,
+    names.BOARD_OVERVIEW,
     ("progress", "running"),
     kinds=("engine",),
     or_probe=True,

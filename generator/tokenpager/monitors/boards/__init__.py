@@ -153,9 +153,9 @@ def _annotations(views: Sequence[View]) -> tuple[Annotation, ...]:
             "Restarts" if len(views) == 1 else f"Restarts of {view.targets[0].engine.title}",
             view.starts(),
             "Replica restarted or joined",
-            legend(view.replica),
+            view.replica,
             "neutral",
         )
         for view in views
     )
-    return (Annotation("Alerts", alerts, legend(["alertname"]), legend(labels.of_model), "bad"), *restarts)
+    return (Annotation("Alerts", alerts, legend(["alertname"]), labels.of_model, "bad"), *restarts)

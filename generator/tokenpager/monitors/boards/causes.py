@@ -39,8 +39,8 @@ def _expected(plan: Plan, signals: Sequence[str]) -> list[Engine]:
 
 def _causes(plan: Plan, signals: list[str], needs_requests: bool) -> str:
     having = [engine for engine in plan.engines if not signals or any(name in engine.sources for name in signals)]
-    causes = ["no request has finished lately"] if needs_requests else []
-    causes += filter(None, (_requirement(engine, signals) for engine in having))
+    causes = list(filter(None, (_requirement(engine, signals) for engine in having)))
+    causes += ["no request has finished lately"] if needs_requests else []
     causes += (engine.why_lacking(signals[0]) for engine in _expected(plan, signals) if engine not in having)
     switch = f" ({having[0].switch})" if len(having) == 1 else ""
     causes.append(f"the server is down or not scraped; or its metrics are off{switch}")

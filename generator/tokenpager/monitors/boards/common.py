@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tokenpager import names
-from tokenpager.monitors.boards.model import Panel, Row
+from tokenpager.monitors.boards.model import Panel, Row, Tone
 from tokenpager.monitors.boards.view import Queries, View
 from tokenpager.monitors.summaries import QUANTILES
 from tokenpager.promql import equals, one_of
@@ -12,6 +12,8 @@ BOUNDS = (
     'A quantile marked "at most" or "at least" lies in the first or last bucket, so only that edge is known; '
     "the mean is exact."
 )
+# Left to the palette, a line of failures might be green.
+FAULT_TONES: dict[str, Tone] = {"failed": "bad", "abandoned": "warning"}
 OUR_FAULTS = one_of("alertname", set(names.runbooks()) - {names.WATCHDOG})
 OUR_WATCHDOG = (equals("alertname", names.WATCHDOG), equals(*names.WATCHDOG_LABEL))
 
@@ -39,6 +41,19 @@ def throughput(view: View) -> Panel:
         "capacity: add replicas.",
         view.line("prompt_tokens", "prompt"),
         view.line("generation_tokens", "generated"),
+    )
+
+
+def phases(view: View, width: int) -> Panel:
+    return Panel(
+        "stack",
+        "Parts of end-to-end time",
+        "seconds",
+        "The mean request's time in each phase that the engine reports; means add up, which quantiles do not. Work on "
+        "the part that grew: queue needs capacity, prefill shorter or cached prompts, and decode shorter outputs or a "
+        "smaller batch. Select one model to read the stack as its total.",
+        view.mean("queue_time", "queue") + view.mean("prefill_time", "prefill") + view.mean("decode_time", "decode"),
+        width=width,
     )
 
 

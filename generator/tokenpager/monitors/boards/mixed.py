@@ -21,7 +21,7 @@ def counters_tile(resets: Expr, engine: str) -> Panel:
         "throughput is left out, and its other rates and shares on these boards are false. When so, find it under "
         "Counter resets on the Replicas board, and follow the CountersAlternating runbook.",
         (Query(call("max", resets).above(MOST_RESETS).as_bool(), engine, ("progress",)),),
-        width=4,
+        width=3,
         states={0: ("Steady", "neutral"), 1: ("Jumping: rates are false", "bad")},
     )
 
@@ -37,7 +37,7 @@ def tile(reader: Reader, model: Labels) -> Panel:
         "Quantiles and heatmaps on these boards can then be far off, while means and rates hold. Select replicas of "
         "one version and a range after the upgrade, or use the recorded boards, which stay exact.",
         (Query(verdict, reader.engine.name),),
-        width=4,
+        width=3,
         points=60,
         states={0: ("Uniform", "neutral"), 1: ("Mixed", "warning")},
     )

@@ -6,10 +6,11 @@ from typing import Literal
 
 from tokenpager.promql import Expr, Selector
 
-Kind = Literal["tile", "chart", "stack", "heatmap", "table"]
-Tone = Literal["good", "neutral", "notice", "warning", "bad"]
+Kind = Literal["tile", "chart", "stack", "heatmap", "timeline", "table"]
+Tone = Literal["plain", "good", "neutral", "notice", "warning", "bad"]
 # Who must export something before a panel can have data.
 Origin = Literal["engine", "gpus", "probe", "canary", "alerts", "prometheus", "alertmanager"]
+CELL = "${__value.raw}"  # Grafana fills this in
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,25 @@ class Panel:
     no_data: str = ""  # the cause of an empty panel; worked out from the queries' signals when left out
     origin: Origin = "engine"
     width: int = 8  # at least, of 24
+    height: int | None = None  # in lines of the grid; by default, the usual one of its kind
     levels: tuple[tuple[float, Tone], ...] = ()  # each tone holds from its value up
     states: Mapping[int, tuple[str, Tone]] = field(default_factory=dict)  # values shown as words
     no_data_briefly: str = ""  # for a narrow tile, which would shrink the whole cause until it is unreadable
     decimals: int | None = None
     points: int | None = None  # the most steps to divide the time range into; by default, one a pixel
     repeat: str = ""  # a variable; one copy of the panel for each selected value
+    top: float | None = None  # a chart's axis reaches at least this, so that a low line looks low
+    tones: Mapping[str, Tone] = field(default_factory=dict)  # of a chart's lines, by the last word of their names
+    columns: tuple["Column", ...] = ()  # a table's labels that come first, in this order
+    ascending: bool = False  # a table starts sorted by its first figure, from the highest unless this is set
+
+
+@dataclass(frozen=True)
+class Column:
+    label: str
+    heading: str
+    link: str = ""  # with CELL in place of the cell's text
+    tones: Mapping[str, Tone] = field(default_factory=dict)  # by the cell's text
 
 
 @dataclass(frozen=True)
@@ -60,7 +74,7 @@ class Annotation:
     name: str
     expr: Expr
     title: str
-    text: str
+    tags: tuple[str, ...]  # labels, each shown where a mark has it
     tone: Tone
 
 

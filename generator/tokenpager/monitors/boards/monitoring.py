@@ -2,14 +2,22 @@
 
 from tokenpager import names
 from tokenpager.monitors.alerts.pipeline import IN_VMALERT, LOST_IN_VMALERT, last_reloads
-from tokenpager.monitors.boards.common import OUR_WATCHDOG, row
-from tokenpager.monitors.boards.model import Origin, Panel, Query, Row
+from tokenpager.monitors.boards.common import FAULT_TONES, OUR_WATCHDOG, row
+from tokenpager.monitors.boards.model import Origin, Panel, Query, Row, Tone
 from tokenpager.monitors.boards.view import RATE_WINDOW, View, legend
+from tokenpager.names import ProbeState
 from tokenpager.promql import Expr, Matcher, by, call, equals, select
 
 NO_PROBE = "No probe metrics: tokenpager probe is not running or not scraped"
 NO_CANARY = "No canary results: it needs the probe, and a canary baseline in the spec"
 NO_SCRAPES = "Prometheus scrapes no job in which an engine was seen in the last hour"
+_STATE_TONES: dict[str, Tone] = {
+    ProbeState.SERVING: "good",
+    ProbeState.WAITING: "notice",
+    ProbeState.UNREACHABLE: "warning",
+    ProbeState.STALLED: "bad",
+    ProbeState.FAILING: "bad",
+}
 
 
 def rows(view: View) -> tuple[Row, ...]:
@@ -73,6 +81,7 @@ def _probe(view: View) -> tuple[Panel, ...]:
             (Query(by("count", (*target, "state"), states), legend((*target, "state"))),),
             NO_PROBE,
             "probe",
+            tones=_STATE_TONES,
         ),
         Panel(
             "chart",
@@ -86,7 +95,7 @@ def _probe(view: View) -> tuple[Panel, ...]:
         ),
         Panel(
             "chart",
-            "Contract findings",
+            "Problems found in the engines' metrics",
             "count",
             "Ways in which replicas' metrics differ from what the rules need. When it is above zero, run tokenpager "
             "check for the cause and the fix.",
@@ -149,7 +158,7 @@ def _pipeline(view: View) -> tuple[Panel, ...]:
             "alertmanager": "Alertmanager's own metrics are not scraped",
             "alerts": "tokenpager's alert rules are not running here",
         }
-        return Panel("chart", title, unit, description, queries, causes[origin], origin, width=12)
+        return Panel("chart", title, unit, description, queries, causes[origin], origin, width=12, tones=FAULT_TONES)
 
     firing = select("ALERTS", equals("alertstate", "firing"))
     watchdog = firing.where(*OUR_WATCHDOG)

@@ -174,7 +174,7 @@ class Portable(View):
             ways.append(now("progress").below(earlier("progress")))
         return by("group", self.replica, reader.present()).and_(any_of(ways)).on(*reader.host)
 
-    def status(self) -> Queries:
+    def status(self) -> Expr:
         alive = by("group", self.model, self.reader.present())
 
         def throughout(signal: str) -> Expr:
@@ -189,8 +189,7 @@ class Portable(View):
             cases[Status.QUEUEING] = throughout("waiting")
         if self.has("progress"):
             cases[Status.WORKING] = working
-        worst = any_of([*(by("group", self.model, holds) * status for status, holds in cases.items()), alive * 0])
-        return (Query(call("sort_desc", worst), legend(self.model)),)
+        return any_of([*(by("group", self.model, holds) * status for status, holds in cases.items()), alive * 0])
 
     def burn_rates(self) -> Queries:
         def burn(view: Portable, slo: Slo) -> Expr:

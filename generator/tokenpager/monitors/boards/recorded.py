@@ -122,11 +122,17 @@ class Recorded(View):
     def starts(self) -> Expr:
         return call("max_over_time", self._of_model(names.REPLICA_STARTED).over(STEP))
 
-    def status(self) -> Queries:
+    def status(self) -> Expr:
+        return by("max", self.model, self._statuses())
+
+    def status_in_step(self) -> Expr:
+        # The worst in the step, or a short outage would fall between the steps of a long time range.
+        return by("max", self.model, call("max_over_time", self._statuses().over(STEP)))
+
+    def _statuses(self) -> Selector:
         # A target that has never reported a model has no name for it.
         named = replace(chosen(self.plan.labels.model, MODEL), value=f"${MODEL}|")
-        worst = by("max", self.model, self._of_target(names.MODEL_STATUS).where(named))
-        return (Query(call("sort_desc", worst), legend(self.model)),)
+        return self._of_target(names.MODEL_STATUS).where(named)
 
     def burn_rates(self) -> Queries:
         return self._of_slos(burn_rate(self._of_model(names.SLO_BAD_SHARE, equals(names.WINDOW, BURN_WINDOW))))

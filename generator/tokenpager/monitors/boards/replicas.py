@@ -6,7 +6,7 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.monitors.alerts import slow_decoding
 from tokenpager.monitors.boards.common import chart, row
-from tokenpager.monitors.boards.model import Panel, Query, Row
+from tokenpager.monitors.boards.model import Column, Panel, Query, Row
 from tokenpager.monitors.boards.view import Queries, View, legend, ratio
 from tokenpager.promql import Expr, any_of, by, call
 
@@ -15,11 +15,11 @@ NO_VERSIONS = "No version known: it comes from tokenpager probe, which is not ru
 
 def rows(view: View) -> tuple[Row, ...]:
     return (
-        row("Fleet", *_fleet(view), _table(view.tiles())),
-        row("Each replica", *_each(view)),
+        row("Fleet", _table(view.tiles()), *_fleet(view)),
         row("Hangs and slow decoding", *_hangs(view), *_ranks(view)),
+        row("Each replica", *_each(view)),
         row("Failures", *_failures(view)),
-        row("Prefill and decode", *_roles(view)),
+        row("Separate prefill and decode servers", *_roles(view)),
         row("Restarts and versions", _restarts(view), *_versions(view)),
     )
 
@@ -94,6 +94,8 @@ def _table(view: View) -> Panel:
             *column(view.mean(_pace(view), labels=each), "Mean token gap", "seconds"),
         ),
         width=24,
+        height=7,
+        columns=(Column(view.plan.labels.replica, "Replica"),),
     )
 
 

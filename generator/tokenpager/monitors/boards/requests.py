@@ -1,8 +1,6 @@
 """Where a request's time goes, what requests ask for, and how they end."""
 
-from dataclasses import replace
-
-from tokenpager.monitors.boards.common import chart, distribution, own_signals, row, throughput
+from tokenpager.monitors.boards.common import chart, distribution, own_signals, phases, row, throughput
 from tokenpager.monitors.boards.model import Panel, Row
 from tokenpager.monitors.boards.view import View
 
@@ -18,18 +16,8 @@ def rows(view: View) -> tuple[Row, ...]:
 
 
 def _phases(view: View) -> tuple[Panel, ...]:
-    parts = (view.mean("queue_time", "queue"), view.mean("prefill_time", "prefill"), view.mean("decode_time", "decode"))
-    whole = chart(
-        "Parts of end-to-end time",
-        "seconds",
-        "The mean request's time in each phase that the engine reports; means add up, which quantiles do not. Work on "
-        "the part that grew: queue needs capacity, prefill shorter or cached prompts, and decode shorter outputs or a "
-        "smaller batch. Select one model to read the stack as its total.",
-        *parts,
-        width=12,
-    )
     return (
-        replace(whole, kind="stack"),
+        phases(view, width=12),
         distribution(view, "e2e_latency", "When it rises, see which part did, or run tokenpager diagnose.", width=12),
         distribution(view, "queue_time", "When it rises, see on the Scheduler board which limit was reached."),
         distribution(view, "prefill_time", "When it rises, check prompt length and prefix-cache hits."),

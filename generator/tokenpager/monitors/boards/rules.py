@@ -84,7 +84,10 @@ def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     # Gauges can go stale, so the probe's word counts for more.
     answering = select(names.REPLICA_PROBE_STATE, equals("state", ProbeState.SERVING))
     stalled = select(names.REPLICA_PROBE_STATE, equals("state", ProbeState.STALLED))
-    yield Status.NO_PROGRESS, stuck.unless(answering).on(*host).or_(select(names.REPLICA_UP).and_(stalled).on(*host))
+    # A frozen vLLM may report no request at all, and the alert has more ways to tell.
+    paged = select("ALERTS", equals("alertname", "EngineStalled"), equals("alertstate", "firing"))
+    hung = select(names.REPLICA_UP).and_(stalled.or_(paged)).on(*host)
+    yield Status.NO_PROGRESS, stuck.unless(answering).on(*host).or_(hung)
 
     yield Status.FAILING, _failing(plan)
     recent = equals(names.WINDOW, BURN_WINDOW)

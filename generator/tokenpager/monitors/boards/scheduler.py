@@ -80,6 +80,7 @@ def _cache(view: View) -> tuple[Panel, ...]:
             "more memory, shorten the context or add replicas.",
             view.line("kv_cache_usage"),
             levels=((0.9, "warning"),),
+            top=1,
         ),
         chart(
             "Preemptions",

@@ -104,7 +104,7 @@ class View(ABC):
         """Present for a replica in the step in which it restarted or joined."""
 
     @abstractmethod
-    def status(self) -> Queries:
+    def status(self) -> Expr:
         """A `status.Status` for each model."""
 
     @abstractmethod
@@ -150,6 +150,10 @@ class View(ABC):
     def tiles(self) -> Self:
         """The view for single figures, whose window must not grow with the time range."""
         return self
+
+    def status_in_step(self) -> Expr:
+        """`status` for one step of a chart."""
+        return self.tiles().status()
 
     def caveats(self) -> tuple[Panel, ...]:
         """Tiles that say when this set's figures cannot be trusted."""

@@ -7,7 +7,7 @@ from itertools import pairwise
 from tokenpager.monitors.boards.model import Panel
 
 COLUMNS = 24
-_HEIGHTS = {"tile": 4, "chart": 8, "stack": 8, "table": 8, "heatmap": 9}
+_HEIGHTS = {"tile": 4, "chart": 8, "stack": 8, "table": 8, "timeline": 8, "heatmap": 9}
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def placed(panels: Sequence[Panel], top: int) -> Iterator[tuple[Panel, Place]]:
 
 
 def _height(panel: Panel) -> int:
-    return 5 if panel.origin == "alerts" and panel.kind == "table" else _HEIGHTS[panel.kind]
+    return panel.height or _HEIGHTS[panel.kind]
 
 
 def _lines(panels: Sequence[Panel]) -> list[list[Panel]]:

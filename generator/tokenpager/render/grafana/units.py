@@ -28,4 +28,4 @@ _IDS = {
 def unit_id(unit: str, currency: str) -> str:
     if unit == "money":
         return "currencyUSD" if currency == "USD" else f"suffix:{plain(currency)}"
-    return _IDS.get(unit, "cps")
+    return _IDS.get(unit, "suffix:/s")

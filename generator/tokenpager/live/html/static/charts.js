@@ -55,10 +55,13 @@ function multiples(step, low, high, offset = 0) {
   return Array.from({length: Math.max(0, last - first + 1)}, (_, index) => (first + index) * step - offset);
 }
 
-function numberTicks([low, high], unit, most) {
-  const [size] = sizeOf(Math.max(-low, high), unit), least = (high - low) / size / most;
+// A count of whole things gets no tick at 2.5, and minutes are not cut into fifths.
+function numberTicks([low, high], unit, most, isWhole = false) {
+  const [size, suffix] = sizeOf(Math.max(-low, high), unit), least = (high - low) / size / most;
   const power = 10 ** Math.floor(Math.log10(least));
-  const tickvals = multiples([1, 2, 2.5, 5, 10].find(step => step * power >= least) * power * size, low, high);
+  const steps = suffix === " min" ? TIME_STEPS.map(seconds => seconds / 60) : [1, 2, 2.5, 5, 10].map(step => step * power);
+  const step = steps.find(step => step >= least && (!isWhole || Number.isInteger(step * size))) ?? Math.ceil(least * size) / size;
+  const tickvals = multiples(step * size, low, high);
   return {tickvals, ticktext: tickvals.map(value => value ? asText(quantity(value, unit)) : "0")};
 }
 
@@ -148,7 +151,8 @@ function valueAxis(chart, lines, traces, height) {
   const labelled = chart.thresholds.filter(threshold => threshold.label).map(threshold => threshold.value);
   const [low, high] = extent([...traces.flatMap(trace => trace.y), ...sums.values(), ...labelled], 0, chart.top ?? 0);
   const span = high - low || 1, range = [low - 0.02 * span, low + 1.06 * span];
-  return {range, ...numberTicks(range, chart.unit, Math.max(2, height / 34))};
+  const isWhole = chart.unit.sizes[0][1] === "" && traces.every(trace => trace.y.every(value => Number.isInteger(value ?? 0)));
+  return {range, ...numberTicks(range, chart.unit, Math.max(2, height / 34), isWhole)};
 }
 
 function shapes(chart) {
@@ -271,8 +275,11 @@ const resized = new ResizeObserver(entries => {
 // Options: `local` shows the browser's time zone rather than UTC; `onZoom(start, end)` takes over zooming.
 async function drawChart(box, chart, options = {}) {
   const taken = chart.lines.map(line => line.colour), free = PALETTE.filter(name => !taken.includes(name));
-  let next = 0;
-  const lines = chart.lines.map(line => ({...line, colour: hasRows(chart) ? "grey" : line.colour ?? free[next++ % free.length]}));
+  // A dashed "p95 at most" is the same line as "p95", where only its bound is known.
+  const rootOf = line => line.style === "dashed" && chart.lines.find(other => line.name.startsWith(`${other.name} at `)) || line;
+  const roots = [...new Set(chart.lines.filter(line => !line.colour).map(rootOf))];
+  const colourOf = line => hasRows(chart) ? "grey" : line.colour ?? free[roots.indexOf(rootOf(line)) % free.length];
+  const lines = chart.lines.map(line => ({...line, colour: colourOf(line)}));
   if (charts.has(box)) {
     Object.assign(charts.get(box), {chart, lines, options, zoom: null});
     return paint(box);
