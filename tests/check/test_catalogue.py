@@ -76,19 +76,6 @@ def test_every_gap_of_the_main_engines_has_a_reason_of_its_own(name):
     assert sorted([*engine.sources, *engine.lacks]) == sorted(load_catalogue().signals_of(engine))
 
 
-def test_the_manual_lists_what_each_engine_has():
-    catalogue = load_catalogue()
-    page = (ROOT / "docs/engines.md").read_text().partition("## Signals")[2].partition("\n## ")[0]
-    rows = {cells[0].strip("`"): cells[1:] for line in page.splitlines() if (cells := line.strip("| ").split(" | "))}
-    titles = [title.strip() for title in rows["Signal"]]
-    for engine in (engine for engine in catalogue.engines.values() if engine.kind == "engine"):
-        for signal in catalogue.signals_of(engine):
-            cell, sources = rows[signal][titles.index(engine.title)], engine.sources.get(signal, ())
-            assert (cell == "no") == (not sources), (engine.name, signal)
-            known = {release for source in sources for release in (source.since, source.until)}
-            assert set(re.findall(r"[0-9]+\.[0-9.]*[0-9]", cell)) <= known, (engine.name, signal)
-
-
 def test_the_audit_reports_a_future_release_without_running_it(tmp_path):
     sources = {
         "sglang/buckets.py": "WAITS = {'queue': (1, 7)}\ndef edges(kind): return list(WAITS[kind])",

@@ -10,7 +10,7 @@ Path = Annotated[str, matching(r"/[\w./-]*", "a path; write one such as /props")
 
 
 class JsonRoute(Section):
-    path: Path
+    path: Path = Field(description="The route's path.")
     key: Filled = Field(description="Where the value is in the reply's JSON. Dots join nested keys.")
 
 
@@ -21,7 +21,7 @@ class Sleep(JsonRoute):
 
 
 class Tokenize(Section):
-    path: Path = "/tokenize"
+    path: Path = Field("/tokenize", description="The route's path.")
     text_field: Filled | None = Field(None, description="Set when it takes plain text instead of a completion request.")
     template_path: Path | None = Field(None, description="Turns chat messages into that text, as `prompt`.")
     fields: dict[Filled, JsonValue] = Field({}, description="Added to the request.")

@@ -39,15 +39,25 @@ SignalName = Annotated[
 
 
 class SourceEntry(Section):
-    metric: MetricName = Field(description="As scraped; for a histogram, without _bucket.")
+    metric: MetricName = Field(
+        description="Its name as scraped; for a histogram, without _bucket. A colon also matches an underscore."
+    )
     matchers: dict[LabelName, Regex] = Field({}, description="Read only the series whose labels match.")
-    counted: dict[LabelName, Regex] = Field({}, description="Count only these series; 0 while only others exist.")
+    counted: dict[LabelName, Regex] = Field(
+        {}, description="Like `matchers`, but it reads 0 while only other series exist. Use it for error codes."
+    )
     additive: bool = Field(False, description="The signal is the sum of its sources, which count different events.")
-    scale: Number = Field(Decimal(1), gt=0, description="Multiplies values into the signal's unit.")
+    scale: Number = Field(
+        Decimal(1),
+        gt=0,
+        description="Multiplies values into the signal's unit. A histogram takes no `scale`, `valid` or `counted`.",
+    )
     valid: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = Field(
         None, description='The lowest and highest real value, before scale. Others mean "not available".'
     )
-    buckets: list[Edges] = Field([], description="Known layouts, newest first.")
+    buckets: list[Edges] = Field(
+        [], description="A histogram's known lists of edges, newest first. An SLO's threshold must be an edge."
+    )
     repeats: list[LabelName] = Field([], description="Labels of ranks that report the same requests.")
     has_model: bool | None = Field(None, description="False when the metric has no model label.")
     breakdown: LabelName | None = Field(None, description="Its name for the label that the signal is split by.")
@@ -66,16 +76,29 @@ Sources = Annotated[list[SourceEntry], Field(min_length=1)]
 
 
 class SignalEntry(Section):
-    type: Annotated[SignalType, Choice] | None = None
-    title: Text | None = None
-    unit: Annotated[Unit, Choice] | None = None
-    description: Text | None = None
-    combine: Annotated[Literal["sum", "max", "avg"], Choice] | None = None
-    breakdown: LabelName | None = None
-    share_of: SignalName | None = None
-    additive: bool | None = None
-    per_request: bool | None = None
-    sources: dict[Annotated[str, Choice], Sources] = Field({}, description="For each engine, aliases in order.")
+    """A new signal gets panels and recorded series. `sources` for a built-in signal replace that engine's."""
+
+    type: Annotated[SignalType, Choice] | None = Field(None, description="Its Prometheus type.")
+    title: Text | None = Field(None, description="The title of its panel.")
+    unit: Annotated[Unit, Choice] | None = Field(None, description="By default, count.")
+    description: Text | None = Field(None, description="The description of its panel.")
+    combine: Annotated[Literal["sum", "max", "avg"], Choice] | None = Field(
+        None,
+        description="How a gauge combines over ranks and replicas. By default amounts are summed, and the rest take the"
+        " maximum.",
+    )
+    breakdown: LabelName | None = Field(None, description="A label that it is split by.")
+    share_of: SignalName | None = Field(None, description="The counter that this counter is a part of.")
+    additive: bool | None = Field(
+        None, description="Its sources are added up, rather than being other names for the same thing."
+    )
+    per_request: bool | None = Field(
+        None,
+        description="Each finished request is observed once, so the probe's requests are subtracted from its SLOs.",
+    )
+    sources: dict[Annotated[str, Choice], Sources] = Field(
+        {}, description="For each engine, its metrics. Each replica uses the first that it exports."
+    )
 
 
 class SignalsFile(Section):
@@ -86,12 +109,12 @@ class SignalsFile(Section):
 
 
 class ExporterFile(Section):
-    kind: Annotated[Kind, Choice] = "engine"
+    kind: Annotated[Kind, Choice] = Field("engine", description="What it exports the metrics of.")
     title: Filled | None = Field(None, description="Its name in messages; the file's name by default.")
     prefix: Prefix = Field("", description="What its own metrics' names start with.")
     outer_prefixes: list[Prefix] = Field([], description="What platforms such as Ray put before those names.")
-    port: int = Field(8000, ge=1, le=65535)
-    metrics_path: Path = "/metrics"
+    port: int = Field(8000, ge=1, le=65535, description="Its usual port.")
+    metrics_path: Path = Field("/metrics", description="Where it serves its metrics.")
     switch: Filled = Field("turn them on in its settings", description="How its metrics are turned on.")
     has_model: bool = Field(False, description="Whether its metrics have a model label. Not for kind gpu.")
     labels: dict[str, OwnLabel] = Field({}, description="For a label that tokenpager reads, the exporter's name.")

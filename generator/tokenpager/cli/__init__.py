@@ -20,7 +20,7 @@ VERBS = {
     "diagnose": "Explain why a period was slow.",
     "backtest": "Show which alerts would have fired in the past.",
     "suggest": "Propose SLOs from what the past achieved.",
-    "report": "Write a week or a month for a manager.",
+    "report": "Summarise a week or a month for a manager.",
     "capacity": "Find the load that breaks the SLOs, and the replicas needed.",
     "push": "Install the dashboards in your Grafana.",
     "test-page": "Send a test alert, and report whether it was delivered.",

@@ -39,12 +39,14 @@ class _Command(click.Command):
 @click.argument("typed", nargs=-1, metavar="[SOURCE | OLD NEW]")
 @click.option("--spec", "spec_path", type=_FILE, help="Expect this spec's models, buckets, signals and SLOs.")
 @catalogue_option
-@click.option("--target", help="Which of the spec's targets.")
-@click.option("--model", help="The model label expected.")
+@click.option("--target", help="The target of the spec that SOURCE belongs to.")
+@click.option("--model", help="The value that the model label should have.")
 @click.option("--deployed", is_flag=True, help="Exit 1 unless the spec's rules are running in Prometheus.")
 @click.option("--ruler", metavar="URL", help="The vmalert or other ruler that evaluates the rules.")
 @click.option("--alertmanager", metavar="URL", help="Where this machine reaches Alertmanager, to check teams' routes.")
-@click.option("--exercise", type=click.IntRange(1, 1000), metavar="N", help="Send N requests; verify their counts.")
+@click.option(
+    "--exercise", type=click.IntRange(1, 1000), metavar="N", help="Send N requests, and see that they are counted."
+)
 @click.option("--against", type=_FILE, multiple=True, metavar="FILE...", help="Dashboards and rules to check too.")
 @click.option("--fix", is_flag=True, help="With --against: print a patch that renames metrics. It changes no file.")
 @click.option("--api-key-file", type=_FILE, help=f"A bearer token for the server.  [default: ${KEY_VARIABLE}]")

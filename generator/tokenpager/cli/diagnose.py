@@ -35,10 +35,10 @@ _TIME, _LENGTH = parsed("TIME", parse_time), parsed("DURATION", _length)
 @click.option("--target", help="Only this target of the spec; without a spec, this job.")
 @click.option("--model", help="Only this model.")
 @click.option(
-    "--at", **_TIME, help="When an alert started, in RFC 3339 or Unix seconds: the incident then is explained."
+    "--at", **_TIME, help="Explain the incident at this time, such as an alert's start, in RFC 3339 or Unix seconds."
 )
 @click.option("--end", **_TIME, help="The period's end. Default: now.")
-@click.option("--period", "length", **_LENGTH, default=duration(PERIOD), show_default=True, help="Its length.")
+@click.option("--period", "length", **_LENGTH, default=duration(PERIOD), show_default=True, help="The period's length.")
 @click.option(
     "--baseline",
     **_LENGTH,

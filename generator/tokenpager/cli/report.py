@@ -16,7 +16,7 @@ from tokenpager.live.history.report import page, report, summary
     help="What to print. Default: markdown.",
 )
 def command(options: HistoryOptions, form: str | None) -> None:
-    """Write a week or a month for a manager: SLOs, incidents, tokens and cost, beside the period before.
+    """Summarise a week or a month for a manager: SLOs, incidents, tokens and cost, beside the period before.
 
     It only reads, and needs only the engines' own metrics. For a month, give the first of it and of the next.
     """

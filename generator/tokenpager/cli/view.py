@@ -66,7 +66,7 @@ def command(
 ) -> None:
     """Show the dashboards in a browser, without Grafana.
 
-    Without a spec, it shows the portable boards of the engines that Prometheus has metrics of.
+    Without a spec, it shows the boards for the engines that it finds in Prometheus.
     """
     if file and (listen or allow_host):
         raise UserError("--snapshot writes a file and serves nothing; remove --listen and --allow-host")

@@ -19,22 +19,28 @@ def _link(text: str) -> str:
 
 
 class Severities(Section):
-    page: Filled = "page"
-    ticket: Filled = "ticket"
-    none: Filled = "none"
+    page: Filled = Field("page", description="The value of the severity label on a page.")
+    ticket: Filled = Field("ticket", description="Its value on a ticket.")
+    none: Filled = Field("none", description="Its value on Watchdog.")
 
 
 class AlertingSpec(Section):
+    """What every alert carries."""
+
     severity: Severities = Severities()
     labels: dict[LabelName, Filled] = Field({}, description="Added to every alert.")
-    grafana_url: Url | None = None
+    grafana_url: Url | None = Field(None, description="Where alerts' dashboard links lead. By default, localhost.")
     runbook_url: Url | None = Field(None, description="Where alerts/runbooks is published.")
 
 
 class Receivers(Section):
-    page: Receiver | None = None
-    ticket: Receiver | None = None
-    watchdog: Receiver | None = None
+    """Who is notified, in Alertmanager's own keys, such as `pagerduty_configs`. Secrets are named by file."""
+
+    page: Receiver | None = Field(None, description="Gets the alerts that should wake somebody.")
+    ticket: Receiver | None = Field(None, description="Gets the alerts that can wait for working hours.")
+    watchdog: Receiver | None = Field(
+        None, description="A dead man's switch, which should page when Watchdog stops arriving."
+    )
 
 
 class _Override(Section):
@@ -49,6 +55,8 @@ class _Override(Section):
 
 
 class AlertOverride(_Override):
+    """Changes to one alert, for every target."""
+
     enabled: bool = Field(True, description="Set it to false to leave the alert out.")
 
 

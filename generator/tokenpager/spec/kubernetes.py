@@ -31,17 +31,23 @@ class Monitor(Section):
 
 
 class Dashboards(Section):
-    enabled: bool = True
+    enabled: bool = Field(True, description="Set it to false if you use `push`.")
     labels: Selector = Field({"grafana_dashboard": "1"}, description="What Grafana's sidecar looks for.")
     annotations: dict[Key, Text] = Field({}, description="Such as the sidecar's folder annotation.")
 
 
 class KubernetesSpec(Section):
-    namespace: Name = "monitoring"
+    """With this section, `generate` also writes manifests for the Prometheus Operator."""
+
+    namespace: Name = Field("monitoring", description="The namespace of every object.")
     labels: dict[Key, Value] | None = Field(
         None, description="What your Prometheus selects objects by. By default, release: kube-prometheus-stack."
     )
-    monitors: dict[str, Monitor] = Field({}, description="By target, for selectors that nothing scrapes yet.")
+    monitors: dict[str, Monitor] = Field(
+        {},
+        description="For each `selector` target that nothing scrapes yet. With a monitor of your own too, it would be "
+        "scraped twice.",
+    )
     target_labels: dict[LabelName, Filled] = Field({}, description="Added to what the monitors scrape.")
     dashboards: Dashboards = Dashboards()
     secret: Name = Field("tokenpager-secrets", description="The Secret that holds the files that the spec names.")

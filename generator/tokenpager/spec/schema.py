@@ -43,9 +43,13 @@ Name = Annotated[
 
 
 class LabelsSpec(Section):
-    model: LabelName = "model_name"
-    replica: LabelName = Field("instance", description="Must tell one server process from another.")
-    group_by: list[LabelName] = Field([], description="Labels, such as cluster, whose values never mix.")
+    """What the labels are called in your Prometheus."""
+
+    model: LabelName = Field("model_name", description="The label that names the model.")
+    replica: LabelName = Field(
+        "instance", description="The label that tells one server process from another. Use WorkerId under Ray Serve."
+    )
+    group_by: list[LabelName] = Field([], description="Labels, such as cluster, whose values are never added together.")
 
     @model_validator(mode="after")
     def _distinct_and_free(self) -> Self:
@@ -58,49 +62,73 @@ class LabelsSpec(Section):
 
 
 class BasicAuth(Section):
-    username: Filled
-    password_file: Filled
+    username: Filled = Field(description="The user's name.")
+    password_file: Filled = Field(description="A file that holds the password.")
 
 
 class Authorization(Section):
-    type: Filled = "Bearer"
-    credentials_file: Filled
+    type: Filled = Field("Bearer", description="The word before the token.")
+    credentials_file: Filled = Field(description="A file that holds the token.")
 
 
 class TlsConfig(Section):
-    ca_file: Filled | None = None
-    cert_file: Filled | None = None
-    key_file: Filled | None = None
-    insecure_skip_verify: bool = False
+    ca_file: Filled | None = Field(None, description="The certificate of a private CA.")
+    cert_file: Filled | None = Field(None, description="A client certificate.")
+    key_file: Filled | None = Field(None, description="That certificate's key.")
+    insecure_skip_verify: bool = Field(False, description="Accept any certificate.")
 
 
 class PrometheusSpec(Section):
-    url: Url
-    headers: dict[Annotated[str, matching(r"[A-Za-z0-9_-]+", "a header name; use letters, digits and -")], Filled] = {}
+    """The Prometheus that commands and the probe query. By default it is the local stack's."""
+
+    url: Url = Field(description="Its address, with any sub-path.")
+    headers: dict[Annotated[str, matching(r"[A-Za-z0-9_-]+", "a header name; use letters, digits and -")], Filled] = (
+        Field({}, description="Sent with each query, such as a tenant's X-Scope-OrgID.")
+    )
     basic_auth: BasicAuth | None = None
     authorization: Authorization | None = None
     tls_config: TlsConfig = TlsConfig()
 
 
 class SloSpec(Section):
-    targets: Annotated[list[Text], Field(min_length=1)] | None = Field(None, description="All targets by default.")
-    signal: Annotated[str, Choice]
+    """What you promise. Each model of a target has its own error budget."""
+
+    targets: Annotated[list[Text], Field(min_length=1)] | None = Field(
+        None, description="The targets that make this promise. By default, all do."
+    )
+    signal: Annotated[str, Choice] = Field(
+        description="A histogram signal, `errors`, or a counter of your own that has `share_of`."
+    )
     under: Annotated[
-        str | None, BeforeValidator(str, json_schema_input_type=str | float), Field(description="A bucket edge.")
+        str | None,
+        BeforeValidator(str, json_schema_input_type=str | float),
+        Field(description="For a histogram, one of its bucket edges, such as 2s."),
     ] = None
-    round: Annotated[Literal["down"], Choice] | None = None
-    objective: Annotated[Percent, AfterValidator(_objective)]
-    period: Annotated[Seconds, _between(7 * DAY, 90 * DAY)] = 30 * DAY
+    round: Annotated[Literal["down"], Choice] | None = Field(
+        None, description="Take the next stricter bucket edge if `under` is not one."
+    )
+    objective: Annotated[Percent, AfterValidator(_objective)] = Field(
+        description="The share of requests that must be good, from 50% to below 100%."
+    )
+    period: Annotated[Seconds, _between(7 * DAY, 90 * DAY)] = Field(
+        30 * DAY, description="How long one error budget lasts, from 7d to 90d."
+    )
 
 
 class DashboardsSpec(Section):
+    """Which sets are written, besides dashboards/recorded/."""
+
     portable: bool = Field(True, description="Write dashboards/*.json, the set that needs no recording rule.")
     every_engine: bool = Field(False, description="Also write dashboards/engines/, a portable set for each engine.")
 
 
 class Spec(Section):
-    version: Literal[1]
-    scrape_interval: Annotated[Seconds, _between(1, 120)] = 15
+    version: Literal[1] = Field(description="The version of this format.")
+    scrape_interval: Annotated[Seconds, _between(1, 120)] = Field(
+        15,
+        description="From 1s to 2m. The rules' windows follow from it, so with a `selector` it must match your "
+        "Prometheus.",
+    )
     labels: LabelsSpec = LabelsSpec()
     prometheus: Annotated[PrometheusSpec, BeforeValidator(refuse_inline_secrets)] | None = None
     catalogue: list[Filled] = Field([], description="Files that describe your own exporters, named by their stems.")
@@ -114,7 +142,9 @@ class Spec(Section):
     dashboards: DashboardsSpec = DashboardsSpec()
     alerting: AlertingSpec = AlertingSpec()
     receivers: Receivers = Receivers()
-    remote_write: list[RemoteWrite] = []
+    remote_write: list[RemoteWrite] = Field(
+        [], description="Where the generated Prometheus sends its samples, in Prometheus's own keys."
+    )
     stack: StackSpec = StackSpec()
     probe: ProbeSpec = ProbeSpec()
     kubernetes: KubernetesSpec | None = None

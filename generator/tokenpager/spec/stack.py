@@ -48,10 +48,19 @@ Words = Annotated[list[Text], BeforeValidator(_words), WithJsonSchema({"type": [
 
 
 class Serve(Section):
-    model: Filled = Field(description="What the engine loads. It is served under the target's `model`, or this name.")
-    gpus: int = Field(1, ge=0, le=64, description="0 runs on the CPU.")
+    model: Filled = Field(
+        description="What the engine loads: a name on a hub, a URL, or a path that starts with /, ./ or ../ or ends in "
+        ".gguf. It is served under the target's `model`, or this name."
+    )
+    gpus: int = Field(
+        1,
+        ge=0,
+        le=64,
+        description="0 runs on the CPU. Several mean tensor parallelism, unless `args` chooses another kind. Targets "
+        "get different GPUs, in the order of their names.",
+    )
     port: Port | None = Field(None, description="On the host; the engine's usual port by default.")
-    image: Image | None = None
+    image: Image | None = Field(None, description="For compose, in place of the pinned image.")
     args: Words = Field([], description="More arguments for the engine: a list of words, or one line.")
     env: dict[Variable, Word] = Field({}, description="For the engine. No secrets.")
     pass_env: list[Variable] = Field([], description="Variables taken from the shell at start, as HF_TOKEN is.")
@@ -81,18 +90,24 @@ class Serve(Section):
 
 
 class Ports(Section):
-    grafana: Port = 3000
-    prometheus: Port = 9090
-    alertmanager: Port = 9093
-    probe: Port = 9477
+    grafana: Port = Field(3000, description="Of Grafana, or of `view` in its place.")
+    prometheus: Port = Field(9090, description="Of Prometheus.")
+    alertmanager: Port = Field(9093, description="Of Alertmanager.")
+    probe: Port = Field(9477, description="Of the probe.")
 
 
 class StackSpec(Section):
+    """The programs that compose and `up` run."""
+
     ports: Ports = Ports()
-    retention: Seconds | None = Field(None, ge=3600, description="By default, enough for the longest SLO period.")
+    retention: Seconds | None = Field(
+        None, ge=3600, description="How long Prometheus keeps data. By default, the longest SLO period and two days."
+    )
 
 
 class ProbeSpec(Section):
+    """The probe's container image. By default it is built from a copy of tokenpager inside the bundle."""
+
     image: Image | None = Field(
         None, description="The name of the probe's image: compose builds it, and Kubernetes pulls it."
     )

@@ -33,7 +33,11 @@ LabelSelector = Annotated[dict[LabelName, LabelValues], Field(min_length=1)]
 
 
 class TargetProbe(Section):
-    enabled: bool = True
+    enabled: bool = Field(
+        True,
+        description="`probe: false` says the same. By default it is off for a `role`, and for a `selector` without "
+        "`prometheus`.",
+    )
     url: ServerUrl | None = Field(None, description="Where requests go, when not to the address of /metrics.")
     port: int | None = Field(None, ge=1, le=65535, description="Each replica's API port, when not that of /metrics.")
     quiet: Seconds = Field(15, ge=1, description="How long a replica may show no progress before it gets a request.")
@@ -52,31 +56,70 @@ def _probe_switch(value: Any) -> Any:
 
 class Canary(Section):
     baseline: Filled = Field(description="A file from `tokenpager canary record`.")
-    every: Seconds = Field(6 * 3600, ge=60)
+    every: Seconds = Field(6 * 3600, ge=60, description="How often the probe compares the answers with it.")
 
 
 class TargetSpec(Section):
-    engine: Annotated[str, Choice]
-    urls: Urls | None = Field(None, description="Servers that the generated Prometheus configuration scrapes.")
-    serve: Serve | None = Field(None, description="A server that compose or `up` runs.")
-    selector: LabelSelector | None = Field(None, description="Exact label values in an existing Prometheus.")
-    api_key_file: Filled | None = None
-    model: Filled | None = Field(None, description="The model label expected.")
-    startup_grace: Seconds = 900
-    prefill_allowance: Seconds = Field(
-        120, ge=30, le=3600, description="How long a prefill may show no progress before it is taken for a hang."
+    """A target is a set of replicas of one engine. It has exactly one of `urls`, `serve` and `selector`."""
+
+    engine: Annotated[str, Choice] = Field(description="The name of an engine in the catalogue, such as vllm.")
+    urls: Urls | None = Field(
+        None,
+        description="Servers that the generated Prometheus scrapes, in a job named after the target. `http://`, `/v1` "
+        "and `/metrics` are optional.",
     )
-    task: Annotated[Literal["generate", "embed"], Choice] = "generate"
-    role: Annotated[Literal["prefill", "decode"], Choice] | None = None
-    min_replicas: int = Field(1, ge=0)
-    buckets: dict[str, Edges] = {}
-    labels: dict[LabelName, Filled] = Field({}, description="Added to what is scraped from urls or serve.")
-    scrape: ScrapeOptions = {}
+    serve: Serve | None = Field(None, description="A server that compose or `up` runs.")
+    selector: LabelSelector | None = Field(
+        None,
+        description="Label values, or lists of them, in a Prometheus that already scrapes the servers. They must match "
+        "only engines.",
+    )
+    api_key_file: Filled | None = Field(
+        None,
+        description="A file with the key that scrapes and the probe send. A `serve` engine requires it, except SGLang.",
+    )
+    model: Filled | None = Field(
+        None,
+        description="The value that the model label should have. It also names the model of an engine that has no such "
+        "label.",
+    )
+    startup_grace: Seconds = Field(
+        900, description="How long the target may take to reach `min_replicas` for the first time."
+    )
+    prefill_allowance: Seconds = Field(
+        120,
+        ge=30,
+        le=3600,
+        description="How long a prefill may show no progress before it is taken for a hang, from 30s to 1h. Set it "
+        "above your longest prefill.",
+    )
+    task: Annotated[Literal["generate", "embed"], Choice] = Field(
+        "generate", description="Whether it serves text or embeddings."
+    )
+    role: Annotated[Literal["prefill", "decode"], Choice] | None = Field(
+        None, description="For servers that do only one of the two phases."
+    )
+    min_replicas: int = Field(1, ge=0, description="You are paged when fewer are up. 0 allows scaling to zero.")
+    buckets: dict[str, Edges] = Field(
+        {}, description="For a signal, the bucket edges that the server uses in place of the engine's."
+    )
+    labels: dict[LabelName, Filled] = Field(
+        {}, description="Added to what is scraped from `urls` or `serve`, such as the values of `labels.group_by`."
+    )
+    scrape: ScrapeOptions = Field(
+        {},
+        description="Prometheus's own scrape keys, such as `tls_config` and `params`. Prometheus 2.42 lacks the newest,"
+        " such as `http_headers`.",
+    )
     probe: Annotated[TargetProbe, BeforeValidator(_probe_switch, json_schema_input_type=bool | TargetProbe)] | None = (
         None
     )
     canary: Canary | None = None
-    gpus: LabelSelector | None = Field(None, description="The DCGM label values of the GPUs that serve it.")
+    gpus: LabelSelector | None = Field(
+        None,
+        description="The labels of the GPUs that serve it, such as {Hostname: node-1, gpu: [0, 1]}, for cost and "
+        "energy.",
+    )
     gpus_per_replica: Number | None = Field(None, gt=0, description="For cost without GPU metrics. May be a fraction.")
     autoscale: Autoscale | None = Field(None, description="Generates a KEDA ScaledObject for its workload.")
     receivers: TargetReceivers = Field(TargetReceivers(), description="Who is told about this target's alerts.")
@@ -112,10 +155,14 @@ class TargetSpec(Section):
 
 
 class GpusSpec(Section):
-    urls: Urls | None = Field(None, description="DCGM exporters to scrape.")
-    selector: LabelSelector | None = Field(None, description="DCGM series in an existing Prometheus.")
-    price_per_hour: Number | None = Field(None, gt=0, description="Of one GPU.")
-    currency: Filled = "USD"
+    """Where GPU metrics come from, and what a GPU costs."""
+
+    urls: Urls | None = Field(None, description="GPU exporters to scrape.")
+    selector: LabelSelector | None = Field(
+        None, description="The label values of GPU metrics in an existing Prometheus."
+    )
+    price_per_hour: Number | None = Field(None, gt=0, description="What one GPU costs for an hour.")
+    currency: Filled = Field("USD", description="The currency of that price.")
 
     @model_validator(mode="after")
     def _not_both(self) -> Self:

@@ -1,4 +1,4 @@
-# `since` and `until` are the first and last sampled releases that have a metric; docs/engines.md lists the samples.
+# `since` and `until` are the first and last sampled releases that have a metric; tests/scrapes/constructed has the samples.
 # SGLang creates a series when it first has a value, so a server that has had no request exports almost nothing.
 title: SGLang
 prefix: "sglang:"

@@ -1,4 +1,4 @@
-# `since` and `until` are the first and last sampled releases that have a metric; docs/engines.md lists the samples.
+# `since` and `until` are the first and last sampled releases that have a metric; tests/scrapes/constructed has the samples.
 # The V0 engine, last seen in 0.10.2, creates a series when it first has a value: hence `lazy`.
 title: vLLM
 prefix: "vllm:"

@@ -1,0 +1,1 @@
+"""Writes the pages of docs/reference/ that the code can give. Run `python -m scripts.reference`."""
