@@ -873,7 +873,13 @@ groups:
               and on (target, instance) min_over_time(tokenpager:replica:load[55s]) > 0
               unless on (target, instance) tokenpager:replica:probe_state{state="serving"}
             )
-            or (tokenpager:replica:up and on (target, instance) tokenpager:replica:probe_state{state="stalled"})
+            or (
+              tokenpager:replica:up
+              and on (target, instance) (
+                tokenpager:replica:probe_state{state="stalled"}
+                or ALERTS{alertname="EngineStalled", alertstate="firing"}
+              )
+            )
           ) * 120
         labels:
           status: no_progress

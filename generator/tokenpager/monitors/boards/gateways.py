@@ -34,7 +34,7 @@ class _Layer(Recorded):
     def _of_replica(self, name: str) -> Selector:
         return self._of_model(name)
 
-    def status(self) -> Queries:
+    def statuses(self) -> Queries:
         return self.possible((Query(by("max", self.model, self._of_model(names.MODEL_STATUS)), legend(self.model)),))
 
     def possible(self, queries: Queries) -> Queries:
@@ -67,8 +67,8 @@ def path_rows(view: View) -> tuple[Row, ...]:
 def _verdicts(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
     advice = "The worst thing known about {}. When both layers are red, start with the engines."
     return (
-        Panel("tile", "Gateways", "count", advice.format("each gateway"), gateway.status(), states=WORDS),
-        Panel("tile", "Engines", "count", advice.format("each model behind one"), engines.status(), states=WORDS),
+        Panel("tile", "Gateways", "count", advice.format("each gateway"), gateway.statuses(), states=WORDS),
+        Panel("tile", "Engines", "count", advice.format("each model behind one"), engines.statuses(), states=WORDS),
         Panel(
             "tile",
             "Failed for clients now",
