@@ -21,8 +21,9 @@ from tokenpager.promql import Call, Expr, Selector, one_of, select
 # Of every series that one selector needs, from one time to another.
 Supply = Callable[[int, int], Iterable[tuple[Selector, Key, list[Run]]]]
 
-SAMPLES_PER_PIECE = 1_200_000
-STEPS_PER_PIECE = (240, 2880)  # the first piece, which shows how many series there are, is the shortest
+# Each piece repeats a warm-up of hours, so they are as long as memory allows.
+SAMPLES_PER_PIECE = 3_000_000
+STEPS_PER_PIECE = (240, 2880)
 _LONGEST_RECOMPUTED = 15 * 60
 _MOST_FAILURES = 8
 
@@ -61,10 +62,10 @@ class Replay:
         self._warm_up = self._lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
 
     def run(self, first: int, last: int, progress: Callable[[float], None] = lambda share: None) -> None:
-        step, at, size = self.stage.step, first, STEPS_PER_PIECE[0]
+        step, at, series = self.stage.step, first, 0
         while at <= last and self.stage.graph.rules:
             progress((at - first) / (last - first + step))
-            until, origin = min(at + (size - 1) * step, last), max(at - self._warm_up, first)
+            until, origin = self._end_of_piece(at, last, series), max(at - self._warm_up, first)
             try:
                 series = self._piece(origin, at, until, last)
             except promtool.RuleFailed as failure:
@@ -74,10 +75,15 @@ class Replay:
                 self.pauses.append((failed, failed + step * 4 ** (len(self.failures) + 1)))
                 self.failures.append(str(failure))
                 continue
-            at, size = (
-                until + step,
-                min(max(SAMPLES_PER_PIECE // max(series, 1), STEPS_PER_PIECE[0]), STEPS_PER_PIECE[1]),
-            )
+            at = until + step
+
+    def _end_of_piece(self, first: int, last: int, series_before: int) -> int:
+        step, (fewest, most) = self.stage.step, STEPS_PER_PIECE
+        if last < first + fewest * step:
+            return last
+        ends = (first, min(first + (most - 1) * step, last))
+        series = max(1, series_before, *(sum(1 for _ in self.supply(at, at)) for at in ends))
+        return min(first + (min(max(SAMPLES_PER_PIECE // series, fewest), most) - 1) * step, last)
 
     def _piece(self, origin: int, first: int, last: int, end: int) -> int:
         """Evaluates from `origin`, and keeps the results from `first` to `last`. Returns how many series it took."""
