@@ -161,3 +161,17 @@ def test_label_values_stay_text(verbs, prometheus, tmp_path):
 def test_months_are_compared_with_months(before, start, end):
     before, start, end = (parse_moment(text, 0) for text in (before, start, end))
     assert period_before(Window(start, end)) == Window(before, start)
+
+
+def test_health_checks_do_not_dilute_an_idle_sglangs_slo(verbs, prometheus):
+    """Each scrape sees ten health checks and one slow request."""
+    start, own = NOW - 14 * DAY, {"job": "checked", "instance": "a", "model_name": "m"}
+    rises = {"num_running_reqs": 0, "num_queue_reqs": 0, "e2e_request_latency_seconds_count": 1}
+    columns = [({"__name__": f"sglang:{name}"}, rise) for name, rise in rises.items()]
+    columns += [
+        ({"__name__": "sglang:queue_time_seconds_bucket", "le": le}, n) for le, n in (("2.0", 10), ("+Inf", 11))
+    ]
+    prometheus.load(stored([(own | labels, [rise * n for n in range(41)]) for labels, rise in columns], start))
+    spec = {"targets": {"checked": {"engine": "sglang", "urls": ["a"]}}, "slos": {"queue": SLOS["queue"]}}
+    (queue,) = verbs.json("report", start, start + 600, spec=spec)["slos"]
+    assert (queue["events"], queue["bad"]) == (40, 40)

@@ -62,6 +62,7 @@ class Attainment:
     counters: Counters
     presence: Presence
     _wholes: dict[str, ByReplica] = field(default_factory=dict)
+    _checks: dict[str, Mapping[Model, Sequence[float]]] = field(default_factory=dict)
     _left: dict[str, Mapping[Model, Sequence[float]]] = field(default_factory=dict)
 
     @staticmethod
@@ -76,18 +77,24 @@ class Attainment:
         suffix = "" if slo.threshold is None else "_bucket"
         telling = dict(self.counters.by_replica(slo.signal.name, suffix, slo.threshold))
         probes, bad_probes = self._probes(slo)
+        # A gateway may create its count of errors with the first one.
+        sources = self.counters.target.engine.sources[slo.signal.name] if self.counters.target.is_gateway else ()
+        starts_at_zero = not suffix and any(source.needs and not source.lazy for source in sources)
         for replica, rises in self._whole(slo.signal).items():
             _, model = replica
             told, own, own_bad = (each.get(replica, {}) for each in (telling, probes, bad_probes))
             for step, count in rises.items():
-                if step not in told:
+                if step not in told and not starts_at_zero:
                     unjudged[model] += count
                     continue
                 events[model][step] += count - own.get(step, 0)
-                missed[model][step] += (count - told[step] if suffix else told[step]) - own_bad.get(step, 0)
+                missed[model][step] += (count - told[step] if suffix else told.get(step, 0)) - own_bad.get(step, 0)
 
         found = {}
         for model in sorted({*self.presence.replicas, *self.presence.downtime, *events}):
+            if checks := self._health_checks(slo.signal).get(model):
+                each = zip(events[model], checks, missed[model], strict=True)
+                events[model] = [max(count - checked, min(bad, count)) for count, checked, bad in each]
             given_up = self._given_up(slo).get(model) or zeros()
             # For errors, the engine has counted these among its responses.
             arrived = added((events[model], given_up)) if suffix else events[model]
@@ -120,7 +127,9 @@ class Attainment:
     def finished(self) -> ByReplica:
         """Requests, by the first count of them that Prometheus has."""
         counts = (("e2e_latency", "_count"), ("finish_reasons", ""), ("responses", ""))
-        return next(filter(None, (dict(self.counters.by_replica(*each)) for each in counts)), {})
+        # A gateway times only the requests that succeed.
+        listed = counts[::-1] if self.counters.target.is_gateway else counts
+        return next(filter(None, (dict(self.counters.by_replica(*each)) for each in listed)), {})
 
     @cached_property
     def users_requests(self) -> Mapping[Model, float]:
@@ -136,6 +145,8 @@ class Attainment:
     def _probes(self, slo: Slo) -> tuple[ByReplica, ByReplica]:
         """The probe's requests among the SLO's events, and the bad ones among those."""
         own = equals(names.SLO, slo.name)
+        if self._tells_streams(slo.signal):
+            return {}, {}  # the probe does not stream
         if slo in self.counters.target.slos and (judged := self.counters.of_probe(names.PROBE_SLO_REQUESTS, own)):
             return judged, self.counters.of_probe(names.PROBE_SLO_REQUESTS, own, equals("result", "bad"))
         if slo.signal.name == "errors":
@@ -144,20 +155,46 @@ class Attainment:
         # Taking them all for good ones can only understate what users got.
         return self.answered_probes if slo.signal.per_request else {}, {}
 
+    def _tells_streams(self, signal: Signal) -> bool:
+        counters = self.counters
+        return any(
+            counters.grid.sampled(counters.prometheus, call("group", series.where(present(source.streams_only))))
+            for source in counters.target.engine.sources[signal.name]
+            if source.streams_only
+            for series in [counters.reader.selector(source, "_count")]
+        )
+
+    def _health_checks(self, signal: Signal) -> Mapping[Model, Sequence[float]]:
+        """Only an idle server runs them. Idle at both scrapes, it has had as many real requests as it finished."""
+        counters, presence = self.counters, self.presence
+        counts_them = any(source.health_checks for source in counters.target.engine.sources[signal.name])
+        if signal.name not in self._checks and counts_them and counters.target.has("completions", "running", "waiting"):
+            load = (self.over("max_over_time", name, presence.timing.window(1)) for name in ("running", "waiting"))
+            idle = (next(load) + next(load)).equal_to(0).and_(counters.reader.present()).on(*counters.scope.host)
+            surplus = (self._latest(signal.name) - self._latest("completions")).above(0).and_(idle)
+            self._checks[signal.name] = {
+                counters.model_of(dict(labels)): counters.grid.totals(
+                    (a - presence.step, b, rate) for a, b, rate in runs
+                )
+                for labels, runs in presence.runs(by("sum", counters.scope.model, surplus)).items()
+            }
+        return self._checks.get(signal.name, {})
+
+    def over(self, function: str, signal: str, window: str) -> Expr:
+        """A range function of a signal, for each replica."""
+        reader = self.counters.reader
+        return by("sum", reader.replica, reader.series(signal, "", function, window))
+
+    def _latest(self, signal: str) -> Expr:
+        reader = self.counters.reader
+        suffix, where = reader.signals[signal].suffixes[-1], []
+        if suffix and signal != "request_n":
+            suffix, where = "_bucket", [equals("le", "+Inf")]
+        return by("sum", reader.replica, reader.series(signal, suffix, "irate", self.presence.timing.window(2), where))
+
     @cached_property
     def _unanswered(self) -> Unanswered:
-        reader, timing = self.counters.reader, self.presence.timing
-
-        def over(function: str, signal: str, window: str) -> Expr:
-            return by("sum", reader.replica, reader.series(signal, "", function, window))
-
-        def latest(signal: str) -> Expr:
-            suffix, where = reader.signals[signal].suffixes[-1], []
-            if suffix and signal != "request_n":
-                suffix, where = "_bucket", [equals("le", "+Inf")]
-            return by("sum", reader.replica, reader.series(signal, suffix, "irate", timing.window(2), where))
-
-        return Unanswered(reader.engine, timing, over, latest)
+        return Unanswered(self.counters.target.engine, self.presence.timing, self.over, self._latest)
 
     @cached_property
     def _struggling(self) -> Mapping[Host, Sequence[Stretch]]:

@@ -22,7 +22,7 @@ from tokenpager.live.history.store import fetch_range
 from tokenpager.model import Source, Target
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
-from tokenpager.promql import Matcher, Selector, any_of, by, call, equals, one_of, select, select_any
+from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, one_of, select, select_any
 from tokenpager.signals import resolve
 from tokenpager.signals.query import Reader
 from tokenpager.units import duration
@@ -49,7 +49,8 @@ class Host(NamedTuple):
 
 class _Life(NamedTuple):
     new_after: float  # a series that appears later has risen from zero; an earlier one may have counted for months
-    restarts: Sequence[tuple[float, float]]  # the last scrape before each, and the first after it
+    restarts: Sequence[tuple[float, float]] = ()  # the last scrape before each, and the first after it
+    end: float | None = None  # of its counts
 
 
 @dataclass(eq=False)
@@ -120,6 +121,27 @@ class Counters:
                 found[host, self.model_at(host, step)][step] += after - before if after >= before else after
         return found
 
+    def readings(self) -> Iterator[tuple[Host, float, str, int]]:
+        """(host, time, range, sign): a counter's last values in these ranges, added with their signs, are its rise."""
+        for host, life in self._lives.items():
+            if life.end is not None:
+                yield host, life.new_after, self._step, -1
+                born = -math.inf
+                for end, reborn in (*life.restarts, (life.end, 0)):
+                    seconds = int(min(self.grid.step, end - born + self._interval))
+                    yield host, end, _short_of(seconds), 1
+                    born = reborn
+
+    @property
+    def _interval(self) -> int:
+        return math.gcd(self.plan.timing.interval, self.grid.step)
+
+    def _last(self, source: Source, selector: Selector, window: str) -> Expr:
+        values = call("last_over_time", selector.over(window))
+        # A gateway has series for each key and client. Within one life of a server, their sum is a counter too.
+        kept = ("__name__", *self.scope.replica, "le", *source.counted, *source.repeats)
+        return by("sum", dict.fromkeys(kept), values) if self.target.is_gateway else values
+
     @property
     def _step(self) -> str:
         return duration(self.grid.step)
@@ -140,7 +162,7 @@ class Counters:
             ]
             found: dict[Host, dict[object, _Counter]] = defaultdict(dict)
             for index, (source, selector) in enumerate(selectors):
-                for series in self.grid.sampled(self.prometheus, call("last_over_time", selector.over(self._step))):
+                for series in self.grid.sampled(self.prometheus, self._last(source, selector, self._step)):
                     points = {at: value for at, value in series.points if math.isfinite(value)}
                     if points and (host := self.host_of(series.labels)) in self.serving:
                         found[host][index, frozenset(series.labels.items())] = _Counter(source, series.labels, points)
@@ -175,7 +197,7 @@ class Counters:
         for host, step in steps:
             if host in found:
                 irregular[step].add(host)
-        interval = math.gcd(self.plan.timing.interval, self.grid.step)
+        interval = self._interval
         for first, last in joined(((step, step) for step in irregular), within=2):
             hosts = set[Host]().union(*(irregular.get(step, ()) for step in range(first, last + 1)))
             window = self.grid.between(range(first, last + 1))
@@ -185,9 +207,8 @@ class Counters:
                     if start <= at <= end:
                         counter.points.pop(at, None)
             only = one_of(self.plan.labels.replica, (host.name for host in hosts))
-            for index, (_, selector) in enumerate(selectors) if start <= end else ():
-                # Prometheus 2 would find a sample on the far edge twice.
-                query = call("last_over_time", selector.where(only).over(duration(interval - Decimal("0.001"))))
+            for index, (source, selector) in enumerate(selectors) if start <= end else ():
+                query = self._last(source, selector.where(only), _short_of(interval))
                 for series in fetch_range(self.prometheus, query, start, end, interval):
                     key, host = (index, frozenset(series.labels.items())), self.host_of(series.labels)
                     if host in hosts and key in found[host]:
@@ -213,16 +234,30 @@ class Counters:
             for counter in counters.values():
                 times = list(counter.points)
                 yield from ((host, index(b)) for a, b in pairwise(times) if b - a > self.grid.step)
+                falls = ((a, b) for a, b in pairwise(times) if counter.points[b] < counter.points[a])
+                yield from ((host, index(at)) for pair in falls for at in pair)
                 born = index(times[0])
                 if times[0] > edges[0] and (born <= joins or not ends.isdisjoint(range(born - 2, born + 1))):
                     yield host, born
 
+    def _first_scrapes(self) -> Mapping[Host, float]:
+        """The range's start, for a host that was scraped by then."""
+        interval, edges, found = self._interval, self.grid.edges, dict[Host, float]()
+        exporting = by("group", self.scope.host, self.reader.present(_short_of(interval), fewest=2))
+        for step in sorted({min(steps) for steps in self.serving.values()}):
+            start = int(edges[step] - (0 if step else self.grid.step)) // interval * interval
+            for series in fetch_range(self.prometheus, exporting, start, edges[step + 1], interval):
+                found.setdefault(self.host_of(series.labels), max(series.points[0][0], edges[0]))
+        return {host: found.get(host, edges[min(steps) + 1]) for host, steps in self.serving.items()}
+
     @cached_property
     def _lives(self) -> Mapping[Host, _Life]:
         """By the counter that rises most steadily."""
-        lives = {host: _Life(self.grid.edges[min(steps) + 1], []) for host, steps in self.serving.items()}
+        lives = {host: _Life(at) for host, at in self._first_scrapes().items()}
         signals, own = self.plan.catalogue.signals, self.target.engine.sources
-        sign = next((name for name in ("progress", *own) if name in own and signals[name].type == "counter"), "")
+        sign = next(
+            (name for name in ("progress", "responses", *own) if name in own and signals[name].type == "counter"), ""
+        )
         for host, counters in self._read(sign, "", None, {}):
             first = min((min(counter.points) for counter in counters), default=math.inf)
             soon = first + _WARMING_UP + self.grid.step
@@ -231,7 +266,9 @@ class Counters:
             has_just_started = first > self.grid.window.start and at_first <= later - at_first
             pairs = (pair for counter in counters for pair in pairwise(counter.points.items()))
             falls = {(start, end) for (start, before), (end, after) in pairs if after < before}
-            lives[host] = _Life(min(lives[host].new_after, first - has_just_started), sorted(falls))
+            new_after = min(lives[host].new_after, first - self._interval * has_just_started)
+            end = max((max(counter.points) for counter in counters), default=None)
+            lives[host] = _Life(max(new_after, self.grid.window.start), sorted(falls), end)
         return lives
 
     def _first_rises(self, host: Host, counters: Sequence[_Counter]) -> dict[_Counter, float]:
@@ -290,6 +327,11 @@ class Counters:
             if totals:
                 found[model] = totals
         return found
+
+
+def _short_of(seconds: int) -> str:
+    """Prometheus 2 includes a sample on a range's far edge, and would find it in two ranges."""
+    return duration(seconds - Decimal("0.001"))
 
 
 def _rises(

@@ -62,7 +62,9 @@ class _Why:
             reader = Reader(self.result.history.prometheus, self.plan, target, self.steps).fitted(self.window)
             self.steps = reader.steps
             charts += self._of_signals(reader)
-        return iter([*charts, *self._as_stored(1 if charts else 2, only_probe=bool(charts))])
+        # A gateway's own series name keys and clients.
+        only_probe = bool(charts or (target and target.is_gateway))
+        return iter([*charts, *self._as_stored(1 if charts else 2, only_probe)])
 
     def _of_signals(self, reader: Reader) -> Iterator[Chart]:
         signals, engine = self.plan.catalogue.signals, reader.target.engine

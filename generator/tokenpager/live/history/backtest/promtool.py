@@ -81,7 +81,8 @@ def evaluate(
     answers = _ANSWER.findall(output)
     if not answers and (failure := _FAILURE.search(output)):
         hours, minutes, seconds = (int(part or 0) for part in failure.group(2, 3, 4))
-        raise RuleFailed(failure[1], hours * 3600 + minutes * 60 + seconds, failure[5][:300])
+        # It lists the series at fault, and a gateway's labels hold keys and addresses.
+        raise RuleFailed(failure[1], hours * 3600 + minutes * 60 + seconds, re.sub(r"\{.*\}", "{...}", failure[5]))
     if result.returncode != bool(answers) or len(answers) != len(re.findall(r"(?m)^\s*expr: ", output)):
         problem = " ".join(_ANSWER.sub("", output).split())[-500:] or f"exit status {result.returncode}"
         raise UserError(f"{program} could not replay the rules: {problem}; use promtool 2.42 or later")

@@ -1,15 +1,18 @@
 """A week or a month for a manager, beside the one before. A figure that is not known is None."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from tokenpager import names
 from tokenpager.live.history.attainment import Attainment, Counts, good_share
 from tokenpager.live.history.counters import Model
 from tokenpager.live.history.grid import Grid
 from tokenpager.live.history.period import Window
+from tokenpager.live.history.report import tenants as tenant_counts
 from tokenpager.live.history.report.incidents import Incident, incidents
-from tokenpager.live.history.report.usage import Cost, Steps, Usage
+from tokenpager.live.history.report.usage import Cost, Usage
+from tokenpager.live.history.runs import joined
 from tokenpager.live.history.scrapes import Scrapes
 from tokenpager.live.history.store import History
 from tokenpager.model import Slo, Target
@@ -67,6 +70,7 @@ class Report:
     incidents: Sequence[Incident]
     timelines: Mapping[str, Timeline]
     tenants: Sequence[Row] = ()
+    by_tenant: Mapping[str, tenant_counts.Totals] = field(default_factory=dict)  # of each gateway
 
     @property
     def period_before(self) -> Window:
@@ -85,8 +89,26 @@ def report(history: History) -> Report:
         now,
         usage=compared(now.usage, before.usage),
         slos=compared([row for row in now.slos if not row.part or _has_siblings(row, now.slos)], before.slos),
-        tenants=compared(now.tenants, before.tenants),
+        tenants=list(_tenants(now, before)),
     )
+
+
+def _tenants(now: Report, before: Report) -> Iterator[Row]:
+    """The largest of this period by name, and all others together."""
+
+    def figures(period: Report, gateway: str, tenants: Collection[str]) -> Figures:
+        coverage = next(row.now["coverage"] for row in period.usage if row.target == gateway)
+        return {"coverage": coverage} | tenant_counts.figures(period.by_tenant.get(gateway, {}), tenants)
+
+    for target in now.history.plan.targets:
+        if target.tenants and target.name in now.by_tenant:
+            found = [period.by_tenant.get(target.name, {}) for period in (now, before)]
+            active, keep = tenant_counts.by_size(found[0]), target.tenants.keep
+            parts = {tenant: {tenant} for tenant in active[:keep]}
+            if active[keep:]:
+                parts[names.OTHER_TENANTS] = {*active, *tenant_counts.by_size(found[1])} - parts.keys()
+            for part, own in parts.items():
+                yield Row(target.name, figures(now, target.name, own), figures(before, target.name, own), part=part)
 
 
 def _has_siblings(row: Row, rows: Sequence[Row]) -> bool:
@@ -104,6 +126,7 @@ def period_before(window: Window) -> Window:
 
 def _period(history: History, task: str) -> Report:
     plan, timelines, troubles = history.plan, dict[str, Timeline](), list[Incident]()
+    by_tenant = {}
     if history.starts:
         scrapes = Scrapes(history)
         for index, target in enumerate(scrapes.targets):
@@ -112,30 +135,39 @@ def _period(history: History, task: str) -> Report:
             counts = {slo: attainment.counts(slo) for slo in target.slos}
             timelines[target.name] = Timeline(scrapes.grid, Usage(attainment), counts)
             troubles += incidents(attainment, counts)
+            if target.tenants:
+                by_tenant[target.name] = tenant_counts.totals(attainment.counters, target.tenants)
 
     usage, slos, costs = list[Row](), list[Row](), dict[str, Cost | None]()
     for target in plan.targets:
         figures: Figures = {"coverage": 0}
         if line := timelines.get(target.name):
-            others = (each.usage.reported_gpus for each in timelines.values() if each is not line)
-            costs[target.name] = line.usage.cost(others)
-            own = [each for each in troubles if each.target == target.name]
-            figures = _usage(history, line.usage.watched, line.usage.amounts, own)
-            figures |= _priced(history, [costs[target.name]])
+            figures = _usage(history, line.usage) | _incidents(
+                [each for each in troubles if each.target == target.name]
+            )
+            if target in plan.engine_targets:
+                others = (each.usage.reported_gpus for each in timelines.values() if each is not line)
+                costs[target.name] = line.usage.cost(others)
+                figures |= _priced(history, [costs[target.name]])
         usage.append(Row(target.name, figures))
         for slo in target.slos:
             slos += _attained(target, slo, line.slos[slo] if line else {}, figures["coverage"] or 0)
-    total = _total(history, usage) | _priced(history, list(costs.values()))
-    return Report(
-        history, [Row("", total), *usage], slos, sorted(troubles, key=lambda each: each.window.start), timelines
+    total = (
+        _total(history, usage) | _priced(history, list(costs.values())) | (_incidents(troubles) if timelines else {})
     )
+    troubles.sort(key=lambda each: each.window.start)
+    return Report(history, [Row("", total), *usage], slos, troubles, timelines, by_tenant=by_tenant)
 
 
-def _usage(history: History, watched: Steps, amounts: Mapping[str, Steps], own: Sequence[Incident]) -> Figures:
-    figures: Figures = {"coverage": min(sum(watched) / history.asked.seconds, 1)}
-    if amounts or any(watched):
-        figures |= {"incidents": len(own), "incident_seconds": sum(each.window.seconds for each in own)}
-    return figures | {name: round(sum(steps)) for name, steps in amounts.items()}
+def _usage(history: History, usage: Usage) -> Figures:
+    amounts: Figures = {name: round(sum(steps)) for name, steps in usage.amounts.items()}
+    return amounts | {"coverage": min(sum(usage.watched) / history.asked.seconds, 1)}
+
+
+def _incidents(listed: Sequence[Incident]) -> Figures:
+    """Those of several targets at the same time count once."""
+    apart = joined(((round(each.window.start), round(each.window.end)) for each in listed), within=0)
+    return {"incidents": len(apart), "incident_seconds": sum(end - start for start, end in apart)}
 
 
 def _priced(history: History, costs: Sequence[Cost | None]) -> Figures:
@@ -154,12 +186,14 @@ def _priced(history: History, costs: Sequence[Cost | None]) -> Figures:
 
 
 def _total(history: History, rows: Sequence[Row]) -> Figures:
-    """Of the targets that have data. Its coverage is the lowest of any target's, so it shows that one is left out."""
-    known = [(target, row.now) for target, row in zip(history.plan.targets, rows, strict=True) if row.now["coverage"]]
-    figures: Figures = {"coverage": min(row.now["coverage"] or 0 for row in rows)}
-    for name in (*AMOUNTS, "incidents", "incident_seconds"):
+    """Of the engines that have data. Its coverage is the lowest of any, so it shows that one is left out."""
+    engines = {target.name: target for target in history.plan.engine_targets}
+    own = [row for row in rows if row.target in engines]
+    figures: Figures = {"coverage": min(row.now["coverage"] or 0 for row in own or rows)}
+    for name in AMOUNTS:
         # An engine that only embeds has no generated tokens to be missing.
-        figures[name] = _sum(own.get(name) for target, own in known if name != "generation_tokens" or target.has(name))
+        counted = (row for row in own if name != "generation_tokens" or engines[row.target].has(name))
+        figures[name] = _sum(row.now.get(name) for row in counted if row.now["coverage"])
     return figures
 
 

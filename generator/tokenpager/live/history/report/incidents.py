@@ -11,7 +11,7 @@ from tokenpager.live.history.runs import joined
 from tokenpager.model import Slo
 from tokenpager.monitors.alerts.error_ratio import SLOW_MIN_BAD
 from tokenpager.monitors.alerts.slos import TIERS
-from tokenpager.promql import Expr, by, equals
+from tokenpager.promql import by, equals
 from tokenpager.units import duration
 
 Trouble = tuple[int, int, str]  # from, until, what
@@ -47,17 +47,19 @@ def _outages(attainment: Attainment) -> Iterator[Trouble]:
     for stretches in presence.downtime.values():
         yield from ((start - step, end, "no replica") for start, end in stretches)
 
-    def over(function: str, signal: str, seconds: int) -> Expr:
-        return by("sum", counters.scope.host, reader.series(signal, "", function, duration(seconds)))
-
     if target.has("running", "progress"):
         # The window is full only once the replica has been there for that long.
         wait = max(target.prefill_allowance, 4 * step)
-        still = over("min_over_time", "running", wait).above(0).and_(over("rate", "progress", wait).equal_to(0))
-        samples = by("max", counters.scope.host, reader.series("running", "", "count_over_time", duration(wait)))
+        window = duration(wait)
+        still = (
+            attainment.over("min_over_time", "running", window)
+            .above(0)
+            .and_(attainment.over("rate", "progress", window).equal_to(0))
+        )
+        samples = by("max", reader.replica, reader.series("running", "", "count_over_time", window))
         still = still.and_(samples.at_least(wait // presence.timing.interval - 1))
         if target.has("awake"):
-            still = still.unless(over("min_over_time", "awake", wait).equal_to(0))
+            still = still.unless(attainment.over("min_over_time", "awake", window).equal_to(0))
         for runs in presence.runs(by("group", (), still)).values():
             yield from ((start - wait, end, "a replica hung") for start, end, _ in runs)
     paging = counters.scope.own("ALERTS", equals("alertstate", "firing"), equals(names.SEVERITY, "page"))

@@ -28,10 +28,9 @@ _AMOUNTS = (
     Figure("prompt_tokens", "Prompt tokens"),
     Figure("generation_tokens", "Generated tokens"),
 )
+_HEALTH = (COVERAGE, Figure("incidents", "Incidents"), Figure("incident_seconds", "Time in incidents", "seconds"))
 USAGE = (
-    COVERAGE,
-    Figure("incidents", "Incidents"),
-    Figure("incident_seconds", "Time in incidents", "seconds"),
+    *_HEALTH,
     *_AMOUNTS,
     Figure("gpu_hours", "GPU-hours", "hours"),
     Figure("idle_gpu_hours", "Idle GPU-hours", "hours"),
@@ -42,6 +41,12 @@ USAGE = (
 ATTAINED, BUDGET_LEFT = Figure("attained", "Attained", "share"), Figure("budget_left", "Budget left", "share")
 _COUNTS = (Figure("events", "Counted"), Figure("bad", "Bad"), Figure("unanswered", "Got nothing"))
 SLOS = (COVERAGE, ATTAINED, BUDGET_LEFT, *_COUNTS)
+TENANTS = (
+    *_AMOUNTS,
+    Figure("errors", "Errors"),
+    Figure("mean_latency", "Mean latency", "latency"),
+    Figure("cost_share", "Share of cost", "share"),
+)
 
 
 @dataclass(frozen=True)
@@ -128,29 +133,45 @@ def tables(report: Report) -> Iterator[Table]:
         ],
         "" if report.incidents else "There were none in the time that has data.",
     )
-    for row in report.usage if len(report.usage) > 2 else report.usage[1:]:
+    plan = report.history.plan
+    kinds = {target.name: target.engine.kind for target in plan.targets}
+    for row in report.usage if len(plan.engine_targets) > 1 else report.usage[1:]:
+        title, figures = {
+            "engine": (f"Usage and cost: {row.target or 'all engines'}", USAGE),
+            "gateway": (f"Gateway: {row.target}", (*_HEALTH, *_AMOUNTS)),
+        }.get(kinds.get(row.target, "engine"), (f"Synthetic requests: {row.target}", _HEALTH))
         yield Table(
-            f"Usage and cost: {row.target or 'all targets'}",
+            title,
             ("Figure", "This period", "Period before", "Change"),
             [
                 (each.title, *cells(row, each), shown(report, each, row.before.get(each.name)), changed(row, each))
-                for each in USAGE
+                for each in figures
             ],
         )
+        if tenants := [each for each in report.tenants if each.target == row.target]:
+            yield Table(
+                f"Tenants: {row.target}",
+                ("Tenant", *(each.title for each in TENANTS), "Change of share"),
+                [(each.part, *cells(each, *TENANTS), changed(each, TENANTS[-1])) for each in tenants],
+                "The share of cost is the share of prompt and generated tokens.",
+            )
 
 
 def notes(report: Report) -> Iterator[str]:
     """Why figures are missing."""
+    engines = {target.name for target in report.history.plan.engine_targets}
     for row in report.usage[1:]:
         if 0 < (coverage := row.now["coverage"] or 0) < ENOUGH_DATA:
             share = quantity(coverage, "percentunit")
             yield f"Target {row.target} has data for {share} of the period, so its totals may be too low."
+        if row.target not in engines:
+            continue
         if coverage and row.now.get("gpu_hours") is None:
             yield f"The GPUs of target {row.target} are unknown: set its `gpus_per_replica`, or its `gpus`."
         elif (known := row.now.get("gpu_coverage") or 0) < coverage * ENOUGH_DATA:
             share = quantity(known, "percentunit")
             yield f"Target {row.target} has GPU metrics for {share} of the period, so its cost may be too low."
-    if not report.history.plan.spec.gpus.price_per_hour:
+    if engines and not report.history.plan.spec.gpus.price_per_hour:
         yield "Costs need `gpus.price_per_hour` in the spec."
     if not any(row.before.get("coverage") for row in report.usage):
         yield "Prometheus has no data for the period before."
@@ -219,7 +240,7 @@ def _as_text(label: str) -> str:
 
 
 def _sections(report: Report) -> Sequence[tuple[str, Sequence[Row], Sequence[Figure]]]:
-    return (("usage", report.usage, USAGE), ("slos", report.slos, SLOS))
+    return (("usage", report.usage, USAGE), ("slos", report.slos, SLOS), ("tenants", report.tenants, TENANTS))
 
 
 def as_data(report: Report) -> dict[str, Any]:

@@ -46,20 +46,24 @@ class Usage:
     def amounts(self) -> Mapping[str, Steps]:
         """Without those that Prometheus has no series for."""
         counters = self.attainment.counters
-        read = {"requests": self.attainment.finished, "prompt_tokens": dict(counters.by_replica("prompt_tokens"))}
+        prompts = "gateway_prompt_tokens" if counters.target.is_gateway else "prompt_tokens"
+        read = {"requests": self.attainment.finished, "prompt_tokens": dict(counters.by_replica(prompts))}
         read["generation_tokens"] = self._generated
         return {name: counters.grid.summed(found.values()) for name, found in read.items() if found}
 
     @cached_property
     def _generated(self) -> Mapping[tuple[Host, Model], Rises]:
-        return dict(self.attainment.counters.by_replica("generation_tokens"))
+        counters = self.attainment.counters
+        return dict(
+            counters.by_replica("gateway_generation_tokens" if counters.target.is_gateway else "generation_tokens")
+        )
 
     @cached_property
     def reported_gpus(self) -> Gpus:
         """Empty unless the spec leaves the count to a GPU exporter, and it is clear whose GPUs they are."""
         counters, presence = self.attainment.counters, self.attainment.presence
         plan, entry = counters.plan, counters.plan.spec.targets[counters.target.name]
-        if entry.gpus_per_replica or not (entry.gpus or len(plan.targets) == 1):
+        if entry.gpus_per_replica or not (entry.gpus or plan.engine_targets == (counters.target,)):
             return {}
         groups, theirs = plan.labels.group_by, (*plan.gpu_matchers, *matchers_of(entry.gpus))
         readers = [
