@@ -18,7 +18,7 @@ _MEANINGS = {
     ),
     Status.NO_PROGRESS: (
         "A replica holds requests, makes no tokens and does not answer the probe; or EngineStalled fires",
-        "A replica has run requests for two minutes without a token",
+        "For two minutes a replica made no token, while requests ran or clients gave up",
     ),
     Status.FAILING: ("Errors are above the threshold of ErrorRateHigh", ""),
     Status.TOO_FEW_REPLICAS: ("Fewer than `min_replicas` are up", ""),

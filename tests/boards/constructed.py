@@ -126,6 +126,9 @@ def _odd_ones(world):
     extreme.histogram("request_queue_time_seconds", [0.001] * 8 + [300] * 2)
     _vllm(world, "odd", "east", "hung", "hung", tokens=0).histogram("request_queue_time_seconds", [])
     _vllm(world, "odd", "east", "idle", "idle", running=0, tokens=0)
+    # As real vLLM was when frozen between two requests: its clients give up, and each counts as a 2xx.
+    frozen = _vllm(world, "odd", "east", "frozen", "frozen", running=0, tokens=0)
+    frozen.unprefixed().counter("http_requests_total", 1, status="2xx", handler="/v1/completions")
     _vllm(world, "odd", "east", "gone", "gone", until=GONE_AT)
     # Ray has exported counters both with and without _total.
     _vllm(world, "odd", "east", "ray", "ray", prefix="ray_vllm_").counter("generation_tokens", 150)

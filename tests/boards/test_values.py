@@ -139,7 +139,12 @@ def test_status_in_words(board, display):
     words = {tile["name"]: tile["text"] for tile in shown}
     expected = {"east odd hung": "No progress", "east odd idle": "Idle"}
     if board.is_portable:
-        expected |= {"east odd gone": "Down", "east odd ray": "Working", EAST: "Queueing"}
+        expected |= {
+            "east odd frozen": "No progress",
+            "east odd gone": "Down",
+            "east odd ray": "Working",
+            EAST: "Queueing",
+        }
     else:
         expected |= {"east odd ray": "Serving", EAST: "Failing", WEST: "Paging"}
     assert {name: words[name] for name in expected} == expected

@@ -46,12 +46,13 @@ def throughput(view: View) -> Panel:
 
 def phases(view: View, width: int) -> Panel:
     return Panel(
-        "stack",
+        # A stack of several models' phases would add up to nothing real.
+        "chart" if view.groups or view.plan.targets[1:] else "stack",
         "Parts of end-to-end time",
         "seconds",
         "The mean request's time in each phase that the engine reports; means add up, which quantiles do not. Work on "
         "the part that grew: queue needs capacity, prefill shorter or cached prompts, and decode shorter outputs or a "
-        "smaller batch. Select one model to read the stack as its total.",
+        "smaller batch. The parts of one model add up to its total.",
         view.mean("queue_time", "queue") + view.mean("prefill_time", "prefill") + view.mean("decode_time", "decode"),
         width=width,
     )

@@ -99,8 +99,10 @@ def _promises(view: View) -> tuple[Panel, ...]:
 
 
 def _figures(view: View) -> tuple[Panel, ...]:
-    def tile(title: str, unit: str, description: str, queries: Queries) -> Panel:
-        return Panel("tile", title, unit, description, queries, width=3)
+    def tile(title: str, unit: str, description: str, queries: Queries, order: str = "sort_desc") -> Panel:
+        # Only the first few models fit, so those are the worst.
+        ordered = tuple(replace(query, expr=call(order, query.expr)) for query in queries)
+        return Panel("tile", title, unit, description, ordered, width=3)
 
     failed = tile(
         "Failed now",
@@ -121,6 +123,7 @@ def _figures(view: View) -> tuple[Panel, ...]:
         "count",
         "Servers that are up for each model. When some are missing, open the Replicas board.",
         (Query(view.replicas(view.model), legend(view.model)),),
+        "sort",
     )
     return (
         tile(
@@ -143,6 +146,7 @@ def _figures(view: View) -> tuple[Panel, ...]:
             "tokens/s",
             "Generated tokens. Zero while requests are running suggests a hang: check Status and the engine's log.",
             view.line("generation_tokens"),
+            "sort",
         ),
         replace(replicas, levels=((0, "bad"), (1, "plain"))),
     )

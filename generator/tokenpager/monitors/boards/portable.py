@@ -32,6 +32,7 @@ from tokenpager.monitors.boards.view import (
     percentile,
     ratio,
 )
+from tokenpager.monitors.unanswered import FEWEST_REPLIES
 from tokenpager.plan import matchers_of, replica_name
 from tokenpager.promql import (
     Expr,
@@ -184,12 +185,20 @@ class Portable(View):
         cases: dict[Status, Expr] = {Status.DOWN: self.reader.present("1h").unless(alive).on(*self.model)}
         working = self.reader.series("progress", "", "rate", self.window).above(0)
         if self.has("progress", "running"):
-            cases[Status.NO_PROGRESS] = throughout("running").unless(working).on(*self.reader.host)
+            busy = throughout("running")
+            if self.has("accepted", "completions"):
+                busy = busy.or_(self._empty_replies())
+            cases[Status.NO_PROGRESS] = busy.unless(working).on(*self.reader.host)
         if self.has("waiting"):
             cases[Status.QUEUEING] = throughout("waiting")
         if self.has("progress"):
             cases[Status.WORKING] = working
         return any_of([*(by("group", self.model, holds) * status for status, holds in cases.items()), alive * 0])
+
+    def _empty_replies(self) -> Expr:
+        """A frozen vLLM may report no request at all, but it counts a 2xx for each client that gives up."""
+        replies, finished = (self.reader.series(s, "", "increase", self.window) for s in ("accepted", "completions"))
+        return replies.above(FEWEST_REPLIES).unless(finished.above(0)).on(*self.reader.host)
 
     def burn_rates(self) -> Queries:
         def burn(view: Portable, slo: Slo) -> Expr:

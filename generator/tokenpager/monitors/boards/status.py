@@ -24,10 +24,10 @@ class Status(IntEnum):
     DOWN = 130
 
 
-# Only evidence of work is green: a hung engine can look idle.
+# Green needs evidence that users are served well: a hung engine can look idle, and an overloaded one works.
 WORDS: dict[int, tuple[str, Tone]] = {
     Status.IDLE: ("Idle", "neutral"),
-    Status.WORKING: ("Working", "good"),
+    Status.WORKING: ("Working", "neutral"),
     Status.SERVING: ("Serving", "good"),
     Status.QUEUEING: ("Queueing", "notice"),
     Status.TICKET: ("Ticket open", "notice"),

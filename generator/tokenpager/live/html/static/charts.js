@@ -142,7 +142,7 @@ function statesTrace(chart, lines) {
 
 function valueAxis(chart, lines, traces, height) {
   if (hasRows(chart)) {
-    const every = Math.ceil(lines.length / Math.max(1, height / 20));
+    const every = Math.ceil(lines.length / Math.max(1, height / (chart.kind === "states" ? 12 : 20)));
     const tickvals = [...lines.keys()].filter(row => (lines.length - 1 - row) % every === 0);
     return {range: [-0.5, lines.length - 0.5], tickvals, ticktext: tickvals.map(row => asText(lines[row].name)), showgrid: false};
   }
