@@ -5,6 +5,7 @@ import pytest
 from tests.check.support import SCRAPES, check
 from tests.gateways.capture import load_captures
 from tests.scrapes import constructed
+from tests.scrapes.capture_sglang import load_phases
 from tokenpager.catalogue import load_catalogue
 from tokenpager.live.scrape import detect_engines, parse_scrape, read_scrape, signal_value
 from tokenpager.live.scrape.readings import readings_of
@@ -67,6 +68,7 @@ def test_check_names_the_exporter_of_a_fixture_and_finds_no_fault(path):
 
 def test_every_metric_is_in_a_fixture_or_marked_source_only():
     texts = [constructed.scrape(*server) for server in constructed.servers()] + [constructed.tgi()]
+    texts += [phase["page"] for phase in load_phases().values()]
     texts += [captured["page"] for phases in load_captures().values() for captured in phases.values()]
     unseen = {
         (exporter.name, signal, source.metric)

@@ -1,5 +1,6 @@
 """Real inference servers on the CPU, with a small real model and capped memory. Run one at a time."""
 
+import subprocess
 import tempfile
 import warnings
 from contextlib import contextmanager
@@ -8,9 +9,10 @@ from functools import cache
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
 
-from tests.support.tools import free_port, tool, wait_until
+from tests.support.tools import TOOLS, free_port, tool, wait_until
 from tokenpager.live.demo.engine import CPU_ARGS, CPU_ENV, SERVED_NAME
 from tokenpager.live.demo.model import DEFAULTS, chat_args, model_folder
 from tokenpager.live.up.children import Child, stop
@@ -27,6 +29,9 @@ class RunningEngine:
     @property
     def process(self):
         return self.child.process
+
+    def main_process(self):
+        return psutil.Process(self.process.pid)
 
     def worker(self):
         """A psutil process: suspend() freezes it and resume() thaws it."""
@@ -71,19 +76,47 @@ def llama_server(*args, model=None, port=None, env=None, metrics=True):
         yield engine
 
 
+def sglang(*args):
+    """Served as `smol`, once scripts/sglang-drill has installed it. `args` override the defaults."""
+    if not (python := TOOLS / "sglang/bin/python").exists():
+        pytest.skip("scripts/sglang-drill installs SGLang")
+    command = [python, "-m", "sglang.launch_server", "--model-path", small_model(), "--served-model-name", SERVED_NAME]
+    command += ["--enable-metrics", "--device", "cpu", "--dtype", "float32", "--disable-overlap-schedule"]
+    command += ["--attention-backend", "torch_native", "--sampling-backend", "pytorch"]
+    command += ["--max-total-tokens", 2048, "--context-length", 1024, "--max-running-requests", 4]
+    env = {"SGLANG_USE_CPU_ENGINE": "1", "OMP_NUM_THREADS": "1", "TORCHDYNAMO_DISABLE": "1"}
+    return _running([*command, *args], free_port(), env)
+
+
+@contextmanager
+def ollama():
+    """It has the model `smol`, and has not loaded it."""
+    program, port = tool("ollama/bin/ollama"), free_port()
+    with tempfile.TemporaryDirectory() as home:
+        env = {"HOME": home, "OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
+        with _serving([program, "serve"], port, env, "/api/version") as engine:
+            Path(home, "Modelfile").write_text(f"FROM {tool('models/smol.gguf')}\nPARAMETER num_thread 1\n")
+            subprocess.run([program, "create", SERVED_NAME], cwd=home, env=env, check=True, capture_output=True)
+            yield engine
+
+
 def llama_router():
     """llama.cpp's router, which offers `smol` and has not loaded it."""
     folder = tool("models/smol.gguf").parent
     return _running([tool("conda/bin/llama-server"), "--models-dir", folder, "--metrics", "-c", 512], free_port(), None)
 
 
-@contextmanager
 def _running(command, port, env):
+    return _serving([*command, "--host", "127.0.0.1", "--port", port], port, env, "/health")
+
+
+@contextmanager
+def _serving(command, port, env, health_path):
     url = f"http://127.0.0.1:{port}"
     with tempfile.TemporaryDirectory() as folder:
-        child = Child([*map(str, command), "--host", "127.0.0.1", "--port", str(port)], Path(folder, "log"), env)
+        child = Child(list(map(str, command)), Path(folder, "log"), env)
         try:
-            wait_until(lambda: _healthy(url, child), START_TIMEOUT, f"{command[0]} to start", pause=0.25)
+            wait_until(lambda: _healthy(url + health_path, child), START_TIMEOUT, f"{command[0]} to start", pause=0.25)
             yield RunningEngine(url, child)
         finally:
             stop([child], grace=2)
@@ -93,6 +126,6 @@ def _healthy(url, child):
     if child.process.poll() is not None:
         pytest.fail(f"{child.process.args[0]} exited with {child.process.returncode}:\n{child.log_tail(60)}")
     try:
-        return httpx.get(f"{url}/health", verify=False, trust_env=False).status_code == 200
+        return httpx.get(url, verify=False, trust_env=False).status_code == 200
     except httpx.TransportError:
         return False

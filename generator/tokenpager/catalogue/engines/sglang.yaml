@@ -87,7 +87,7 @@ sources:
   inter_token_latency:
     - metric: "sglang:inter_token_latency_seconds"
       since: 0.4.4
-      needs: a first request of several tokens
+      needs: a first streamed request, or another of over 50 tokens
       buckets:
         - [0.002, 0.004, 0.006, 0.008, 0.01, 0.015, 0.02, 0.025, 0.03, 0.035, 0.04, 0.06, 0.08, 0.1, 0.2, 0.4, 0.6, 0.8, 1, 2, 4, 6, 8]
         - [0.002, 0.004, 0.006, 0.008, 0.01, 0.015, 0.02, 0.025, 0.03, 0.035, 0.04, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.75, 1, 2]
@@ -119,11 +119,10 @@ sources:
   request_generation_tokens: [{<<: *size, metric: "sglang:generation_tokens_histogram"}]
   kv_cache_usage: [{<<: *scheduler, metric: "sglang:token_usage", lazy: true}]
   prefix_cache_hits:
-    - {metric: "sglang:cached_tokens_total", since: 0.4.4, needs: a first cache hit, source_only: true}
+    - {metric: "sglang:cached_tokens_total", since: 0.4.4, needs: a first cache hit}
   prefix_cache_queries: [{<<: *finished, metric: "sglang:prompt_tokens_total"}]
   preemptions:
-    - {<<: *scheduler, metric: "sglang:num_retracted_requests_total", since: 0.5.7, needs: a first retraction,
-       source_only: true}
+    - {<<: *scheduler, metric: "sglang:num_retracted_requests_total", since: 0.5.7, needs: a first retraction}
     - {<<: *scheduler, metric: "sglang:total_retracted_reqs", since: 0.4.10, until: 0.5.2}
   first_tokens: [{<<: *finished, metric: "sglang:time_to_first_token_seconds_count"}]
   completions: [{<<: *finished, metric: "sglang:e2e_request_latency_seconds_count"}]
@@ -142,7 +141,8 @@ sources:
     - *transfer_failed
     - *bootstrap_failed
   aborts:
-    - {metric: "sglang:num_aborted_requests_total", since: 0.4.8, needs: a first aborted request, source_only: true}
+    # On 1.0.1, these are among the completions too.
+    - {metric: "sglang:num_aborted_requests_total", since: 0.4.8, needs: a first aborted request}
   spec_acceptance_rate: [{<<: *scheduler, metric: "sglang:spec_accept_rate", since: 0.5.4, needs: speculative decoding}]
   spec_accept_length: [{<<: *scheduler, metric: "sglang:spec_accept_length", since: 0.4.3, needs: speculative decoding}]
   handover:
