@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 RAY = "ray_"
 
-Kind = Literal["engine", "gateway", "gpu"]
+Kind = Literal["engine", "gateway", "gpu", "synthetic"]
 SignalType = Literal["counter", "gauge", "histogram"]
 Severity = Literal["page", "ticket", "none"]
 Layout = tuple[Decimal, ...]
@@ -205,6 +205,11 @@ class Target:
     @property
     def is_gateway(self) -> bool:
         return self.engine.kind == "gateway"
+
+    @property
+    def is_synthetic(self) -> bool:
+        """Its servers have no metrics, so the probe exports what its own requests measure."""
+        return self.engine.kind == "synthetic"
 
     def has(self, *signals: str) -> bool:
         return all(signal in self.engine.sources for signal in signals)

@@ -40,6 +40,7 @@ BOARD_SCHEDULER = "tokenpager-scheduler"
 BOARD_REPLICAS = "tokenpager-replicas"
 BOARD_GPUS = "tokenpager-gpus"
 BOARD_MONITORING = "tokenpager-monitoring"
+BOARD_SYNTHETIC = "tokenpager-synthetic"
 BOARD_GATEWAYS = "tokenpager-gateways"
 BOARD_TENANTS = "tokenpager-tenants"
 
@@ -148,6 +149,7 @@ FAILURES_RECOVERED = "tokenpager:failures:recovered"
 
 # What the probe exports. Each series has `target`, PROBE_REPLICA and the spec's grouping labels.
 PROBE_REPLICA = "probed_replica"  # Thanos strips a label called `replica`
+LOADED_MODEL, MEMORY = "loaded_model", "memory"
 PROBE_LABELS = frozenset({PROBE_REPLICA, "state", "outcome", "result", "code", "subject", "level", "cause", "version"})
 PROBE_STATE = "tokenpager_probe_state"  # {state}: 1 for the current ProbeState, 0 for the others
 PROBE_REQUESTS = "tokenpager_probe_requests_total"  # {outcome}: ok, error, rejected, timeout, unreachable
@@ -158,6 +160,15 @@ PROBE_ENGINE_INFO = "tokenpager_probe_engine_info"  # {version}
 PROBE_FINDING = "tokenpager_contract_finding"  # {code, subject, level}: 1 while `check` would report it
 CANARY_DRIFT = "tokenpager_canary_drift"  # {cause}: 1 while the answers differ from the baseline, else 0
 CANARY_LAST_SUCCESS = "tokenpager_canary_last_success_timestamp_seconds"  # 0 until a comparison completes
+# For a server with no metrics. These, and the histograms in its catalogue file, have the spec's replica label too.
+SYNTHETIC_CHECKS = "tokenpager_synthetic_checks_total"  # {outcome}: those of PROBE_REQUESTS, and rate_limited
+SYNTHETIC_UP = "tokenpager_synthetic_up"  # stands in for Prometheus's `up`
+SYNTHETIC_FIRST_TOKEN = "tokenpager_synthetic_last_first_token_seconds"
+SYNTHETIC_TOKEN_RATE = "tokenpager_synthetic_last_tokens_per_second"
+SYNTHETIC_DAILY_REQUESTS = "tokenpager_synthetic_daily_requests"
+SYNTHETIC_DAILY_CAP = "tokenpager_synthetic_daily_cap"
+SYNTHETIC_LOADED_MODELS = "tokenpager_ollama_loaded_models"
+SYNTHETIC_MODEL_BYTES = "tokenpager_ollama_model_bytes"  # {loaded_model, memory}: gpu, cpu
 # These have `target` alone.
 PROBE_RELOAD_OK = "tokenpager_probe_config_last_reload_successful"  # these two have no labels
 PROBE_RELOAD_TIME = "tokenpager_probe_config_last_reload_success_timestamp_seconds"

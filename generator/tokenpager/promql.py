@@ -52,6 +52,11 @@ def one_of(label: str, values: Iterable[str]) -> Matcher:
     )
 
 
+def none_of(label: str, values: Iterable[str]) -> Matcher:
+    matcher = one_of(label, values)
+    return replace(matcher, op="!=" if matcher.op == "=" else "!~")
+
+
 class Expr:
     """`str()` gives one line and `pretty()` wraps it. Comparisons are methods, as they filter rather than test."""
 

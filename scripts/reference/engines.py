@@ -20,6 +20,9 @@ def page() -> str:
         "Reference: engines and their signals",
         "[Engines](../engines.md) says what has been run, and what to watch out for.",
         table(("Program", "Name in the spec", "Metrics are at", "If they are missing"), switches),
+        "[Servers with no metrics](../no-metrics.md) are "
+        + " and ".join(f"`{name}`" for name in catalogue.synthetic)
+        + ".",
         "## Signals",
         "A version is the first or last release that we have read with the signal. We have not read every release.",
         _matrix(catalogue.signals_of(engines[0]), engines),

@@ -27,7 +27,7 @@ route:
       repeat_interval: 4h
       routes:
         - matchers:
-            - alertname=~"TargetVanished|GatewayFrozen|GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing"
+            - alertname=~"TargetVanished|GatewayFrozen|GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing"
           group_by:
             - target
         - matchers:
@@ -69,7 +69,7 @@ inhibit_rules:
       - alertname="TargetVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"GatewayFrozen|GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"GatewayFrozen|GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -77,7 +77,7 @@ inhibit_rules:
       - alertname="GatewayFrozen"
       - severity="page"
     target_matchers:
-      - alertname=~"GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"GatewayDown|ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -85,7 +85,7 @@ inhibit_rules:
       - alertname="GatewayDown"
       - severity="page"
     target_matchers:
-      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ReplicasBelowMinimum|ModelVanished|EngineStalled|HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -93,7 +93,7 @@ inhibit_rules:
       - alertname="ReplicasBelowMinimum"
       - severity="page"
     target_matchers:
-      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"ModelVanished|EngineStalled|HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -101,7 +101,7 @@ inhibit_rules:
       - alertname="ModelVanished"
       - severity="page"
     target_matchers:
-      - alertname=~"EngineStalled|HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"EngineStalled|HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
@@ -110,13 +110,22 @@ inhibit_rules:
       - alertname="EngineStalled"
       - severity="page"
     target_matchers:
-      - alertname=~"HandoverStuck|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - alertname=~"HandoverStuck|SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
       - severity="page"
     equal:
       - target
       - model_name
   - source_matchers:
       - alertname="HandoverStuck"
+      - severity="page"
+    target_matchers:
+      - alertname=~"SyntheticChecksFailing|NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"
+      - severity="page"
+    equal:
+      - target
+      - model_name
+  - source_matchers:
+      - alertname="SyntheticChecksFailing"
       - severity="page"
     target_matchers:
       - alertname=~"NoHealthyBackend|GatewayStalled|OutputCorrupted|RequestsFailing|RankStalled|CrashLooping|DecodingSlow|BacklogStuck|ClientsGivingUp|SloBurnSevere|ErrorRateSevere|ErrorRateHigh|SloBurnFast"

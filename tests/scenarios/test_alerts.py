@@ -3,8 +3,9 @@ from functools import cache
 
 import pytest
 
+from tests.scenarios import synthetic
 from tests.scenarios.cases import ALONE, CASES, SPEC
-from tests.scenarios.gateways import FLEETS
+from tests.scenarios.gateways import FLEETS as GATEWAYS
 from tests.scenarios.series import INTERVAL, Counter, sampled, series, vllm
 from tests.support.promtool import firings, groups_for, run_test
 from tests.support.specs import plan_of
@@ -13,7 +14,8 @@ from tokenpager.model import AlertingRule
 from tokenpager.monitors.alerts import ALERTS
 
 MINUTES = 17
-BEHIND_GATEWAYS = [(gateway, case) for gateway, (_, cases) in FLEETS.items() for case in cases]
+FLEETS = {**GATEWAYS, "ollama": (synthetic.SPEC, synthetic.CASES)}
+OF_OTHER_FLEETS = [(fleet, case) for fleet, (_, cases) in FLEETS.items() for case in cases]
 each_prometheus = pytest.mark.parametrize("major", PROMETHEUS_MAJORS)
 
 
@@ -27,9 +29,9 @@ def fired_and_rendered(groups, series, minutes, major):
 
 
 @cache
-def fired_together(major, gateway=None):
+def fired_together(major, fleet=None):
     """Each case is a cluster of one fleet, so any mixing of clusters fails a case."""
-    spec, cases = FLEETS[gateway] if gateway else (SPEC, CASES)
+    spec, cases = FLEETS[fleet] if fleet else (SPEC, CASES)
     series = [column for case in cases for column in sampled(case.series, MINUTES, cluster=case.name)]
     return fired_and_rendered(groups_for(plan_of(spec)), series, MINUTES, major)
 
@@ -51,9 +53,11 @@ def test_scenario(case, major):
 
 
 @each_prometheus
-@pytest.mark.parametrize(("gateway", "case"), BEHIND_GATEWAYS, ids=[case.name for _, case in BEHIND_GATEWAYS])
-def test_scenario_behind_a_gateway(gateway, case, major):
-    assert_as_expected(case, [f for f in fired_together(major, gateway) if f.labels.get("cluster") == case.name])
+@pytest.mark.parametrize(
+    ("fleet", "case"), OF_OTHER_FLEETS, ids=[f"{fleet}: {case.name}" for fleet, case in OF_OTHER_FLEETS]
+)
+def test_scenario_of_another_fleet(fleet, case, major):
+    assert_as_expected(case, [f for f in fired_together(major, fleet) if f.labels.get("cluster") == case.name])
 
 
 @each_prometheus
@@ -78,7 +82,7 @@ def test_scenario_alone(spec, minutes, case, major):
 
 
 def test_every_alert_has_both_kinds_of_scenario_and_a_runbook():
-    cases = [*CASES, *(case for *_, case in (*ALONE, *BEHIND_GATEWAYS))]
+    cases = [*CASES, *(case for *_, case in (*ALONE, *OF_OTHER_FLEETS))]
     assert {name for case in cases for name in case.fires} == set(ALERTS)
     assert {name for case in cases for name in case.near} == set(ALERTS) - {"Watchdog"}
     runbooks = {file.stem: file.read_text() for file in (ROOT / "generator/tokenpager/monitors/alerts").glob("*.md")}

@@ -1,7 +1,7 @@
 """What each exporter publishes: signals.yaml has the meanings, and every other file one exporter's sources."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -21,6 +21,8 @@ class Catalogue:
     engines: Mapping[str, Engine]  # gateways too: whatever a target can be
     gpu_signals: Mapping[str, Signal]
     gpu_exporters: Mapping[str, Engine]
+    # Servers with no metrics. No scrape can be one's, so each joins `engines` only for a spec that uses it.
+    synthetic: Mapping[str, Engine] = field(default_factory=dict)
 
     @property
     def gpu_exporter(self) -> Engine:
@@ -35,11 +37,16 @@ class Catalogue:
 
     def with_files(self, documents: Iterable[Document]) -> "Catalogue":
         """With more exporters, each named by its file's stem. One of the same name and kind is replaced."""
-        engines, gpu_exporters = dict(self.engines), dict(self.gpu_exporters)
+        engines, gpu_exporters, synthetic = dict(self.engines), dict(self.gpu_exporters), dict(self.synthetic)
         for document in documents:
             exporter = self._exporter(document)
-            (gpu_exporters if exporter.kind == "gpu" else engines)[exporter.name] = exporter
-        return replace(self, engines=engines, gpu_exporters=gpu_exporters)
+            {"gpu": gpu_exporters, "synthetic": synthetic}.get(exporter.kind, engines)[exporter.name] = exporter
+        return replace(self, engines=engines, gpu_exporters=gpu_exporters, synthetic=synthetic)
+
+    def with_synthetic(self, used: Iterable[str]) -> "Catalogue":
+        """A user's own engine of the same name wins."""
+        joining = {name: self.synthetic[name] for name in sorted(self.synthetic.keys() & set(used))}
+        return replace(self, engines={**joining, **self.engines})
 
     def extended(self, entries: Mapping[str, SignalEntry]) -> "Catalogue":
         """With a spec's signals added. Sources given for an engine replace the ones it had."""

@@ -1,6 +1,6 @@
 """A catalogue file's `api` section: what an engine offers beyond the OpenAI API. Every key is optional."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
@@ -28,6 +28,7 @@ class Tokenize(Section):
 
 
 class Api(Section):
+    dialect: Literal["openai", "ollama"] = Field("openai", description="For kind synthetic, how the probe asks it.")
     owned_by: Filled | None = Field(None, description="What /v1/models says of its models; the file's name by default.")
     embeds: bool = Field(False, description="It serves only embeddings, so no target needs `task: embed`.")
     sleep: Sleep | None = Field(None, description="A route that gives true while it sleeps, without waking it.")

@@ -13,6 +13,8 @@ from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Regex, S
 from tokenpager.model import Kind, SignalType
 from tokenpager.names import GPU_LABELS
 
+TIMED_BY_THE_PROBE = ("time_to_first_token", "time_per_output_token", "e2e_latency")
+
 Unit = Literal[
     "seconds", "milliseconds", "tokens", "requests", "count", "ratio", "bytes", "watts", "joules", "celsius", "hertz"
 ]
@@ -136,6 +138,8 @@ class ExporterFile(Section):
 
     @model_validator(mode="after")
     def _fits_its_kind(self) -> Self:
+        if self.kind == "synthetic" and not self.sources.keys() >= set(TIMED_BY_THE_PROBE):
+            raise invalid(("kind",), "the probe decides what it exports; use `engine: openai` with your own `buckets`")
         if self.kind == "gpu" and self.has_model:
             raise invalid(("has_model",), "a GPU exporter knows no served model; remove it")
         if self.kind != "gpu" and "has_model" not in self.model_fields_set:

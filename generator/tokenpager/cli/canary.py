@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from rich.console import Console
 from tokenpager.cli.options import KEY_VARIABLE, PATH, key_from_environment
 from tokenpager.cli.reporting import json_option, report
 from tokenpager.clients.http import Access, bearer, read_secret, redacted
+from tokenpager.clients.openai import PREFIX, OpenAI
 from tokenpager.errors import UserError
 from tokenpager.live import canary
 from tokenpager.live.canary.prompts import BUILT_IN, read_prompts
@@ -33,6 +35,7 @@ def _finite(_context: click.Context, _option: click.Parameter, value: float) -> 
 _SERVER_OPTIONS = (
     click.option("--model", help="The served model's name.  [default: the only one]"),
     click.option("--api-key-file", type=PATH, help=f"A file with the API key.  [default: ${KEY_VARIABLE}]"),
+    click.option("--api-path", default=PREFIX, show_default=True, help="What comes between URL and /chat/completions."),
     click.option("--ca-file", type=PATH, help="A private CA's certificate, in PEM."),
     click.option(
         "--timeout",
@@ -64,6 +67,7 @@ def _server_options(function: Callable[..., None]) -> Callable[..., None]:
 class _Options:
     model: str | None
     api_key_file: Path | None
+    api_path: str
     ca_file: Path | None
     timeout: float
     prompts: Path | None
@@ -91,6 +95,7 @@ class _Options:
                 timeout=self.timeout,
                 on_request=lambda _: status.update(f"Asking the server: {next(sent)} requests so far"),
                 catalogue=load_plan(self.spec).catalogue if self.spec else None,
+                client_of=partial(OpenAI, prefix=self.api_path),
             )
 
 

@@ -21,12 +21,14 @@ _FILE = click.Path(path_type=Path)
 @catalogue_option
 @click.option("--api-key-file", type=_FILE, help=f"A file with the servers' API key.  [default: ${KEY_VARIABLE}]")
 @click.option("--ca-file", type=_FILE, help="The certificate of a private CA.")
+@click.option("--model", help="The model to watch on a server that has no metrics.  [default: its only one]")
 def command(
     urls: tuple[str, ...],
     spec_path: Path | None,
     catalogue: tuple[Path, ...],
     api_key_file: Path | None,
     ca_file: Path | None,
+    model: str | None,
 ) -> None:
     """Write a first spec.
 
@@ -39,7 +41,7 @@ def command(
         raise _taken(existing)
     files = Files(bundle_root(path), api_key_file, ca_file, catalogue)
     option = f" --spec {shlex.quote(str(path))}" if spec_path else ""
-    starter = starter_spec(urls, path, files, key_from_environment(), option)
+    starter = starter_spec(urls, path, files, key_from_environment(), option, model)
     _create(path, starter.text)
     for note in starter.notes:
         click.echo(printable(f"Note: {note}"), err=True)

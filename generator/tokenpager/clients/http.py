@@ -5,7 +5,7 @@ import json
 import re
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -91,9 +91,16 @@ class Http:
         self._client.close()
 
     def request(
-        self, method: str, path: str, *, timeout: float | None = None, max_bytes: int = MAX_BODY_BYTES, **options: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        timeout: float | None = None,
+        max_bytes: int = MAX_BODY_BYTES,
+        on_data: Callable[[bytes], object] = lambda _: None,
+        **options: Any,
     ) -> Reply:
-        """`options` are httpx's: params, json, data, headers."""
+        """`on_data` gets each part of the body as it arrives. `options` are httpx's: params, json, data, headers."""
         url, limit = redacted(self.base_url + path), timeout or self.timeout
         too_slow = TimedOut(f"{url}: no complete answer within {limit:g} s; the server is hung or overloaded")
         deadline = time.monotonic() + limit
@@ -103,6 +110,7 @@ class Http:
                 method, self.base_url + path, timeout=limit, extensions=self._extensions, **options
             ) as response:
                 for chunk in response.iter_bytes():
+                    on_data(chunk)
                     body += chunk
                     if len(body) > max_bytes:
                         raise Unreachable(f"{url}: the answer is larger than {max_bytes / 2**20:g} MiB; check the URL")

@@ -11,6 +11,7 @@ from tokenpager.clients.http import Http, Reply, redacted
 from tokenpager.errors import Unreachable, UserError
 
 Route = Literal["completions", "chat", "embeddings"]
+PREFIX = "/v1"
 PATHS: Mapping[Route, str] = {
     "completions": "/v1/completions",
     "chat": "/v1/chat/completions",
@@ -62,16 +63,23 @@ class Model:
 
 
 class OpenAI:
-    def __init__(self, http: Http) -> None:
-        self.http = http
+    def __init__(self, http: Http, prefix: str = PREFIX) -> None:
+        """`prefix` is what this server has in place of /v1."""
+        self.http, self._prefix = http, f"/{prefix.strip('/')}".rstrip("/")
 
     def send(self, path: str, body: Mapping[str, Any] | None = None, **options: Any) -> Reply:
+        if path.startswith(f"{PREFIX}/"):
+            path = self._prefix + path.removeprefix(PREFIX)
         return self.http.request("POST" if body else "GET", path, json=body, max_bytes=_MAX_REPLY_BYTES, **options)
 
     def ask(
         self, route: Route, prompt: Prompt, model: str | None, timeout: float | None = None, **fields: Any
     ) -> Reply:
         return self.send(PATHS[route], question(route, prompt, model) | fields, timeout=timeout)
+
+    def as_openai(self, event: Any) -> Any:
+        """One event of a stream, in OpenAI's format."""
+        return event
 
     def models(self, *, or_fail: bool = False) -> list[Model]:
         """Empty when the server does not tell. Adapters come last, as they may have to be loaded first."""

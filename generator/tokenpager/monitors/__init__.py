@@ -43,6 +43,8 @@ _TOPICS = (
     estimates,
     blind_spots,
 )
+# Synthetic checks count their own failures, so nothing is estimated.
+_SYNTHETIC_TOPICS = (error_ratio, layers, slos)
 
 
 def rule_files(plan: Plan) -> dict[str, tuple[RuleGroup, ...]]:
@@ -62,11 +64,11 @@ def each_rule_file(plan: Plan) -> Iterator[tuple[str, tuple[RuleGroup, ...]]]:
 
 def _target_group(plan: Plan, target: Target) -> RuleGroup:
     """One group, in dependency order: an alert in another group would read its inputs up to an interval late."""
-    scope = Scope(plan, target)
+    scope, topics = Scope(plan, target), _SYNTHETIC_TOPICS if target.is_synthetic else _TOPICS
     rules: tuple[RecordingRule | AlertingRule, ...] = (
         *replicas.recording_rules(scope),
         *_copies(scope),
-        *(rule for topic in _TOPICS for rule in topic.recording_rules(scope)),
+        *(rule for topic in topics for rule in topic.recording_rules(scope)),
         *demand.recording_rules(scope),
         *alerting_rules(plan, "target", scope),
     )

@@ -41,7 +41,7 @@ class Scope:
 
     @property
     def scrapes(self) -> Selector:
-        return select("up", *self.target.matchers)
+        return select(names.SYNTHETIC_UP if self.target.is_synthetic else "up", *self.target.matchers)
 
     def own(self, name: str, *matchers: Matcher) -> Selector:
         """A series that carries this target's name."""

@@ -6,7 +6,7 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.model import RecordingRule, RuleGroup, Signal
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, select, set_label
+from tokenpager.promql import Expr, Matcher, Selector, any_of, by, call, equals, none_of, select, set_label
 
 QUANTILES = (Decimal("0.5"), Decimal("0.95"), Decimal("0.99"))
 
@@ -15,7 +15,7 @@ _EVERYTHING = equals("le", "+Inf")
 
 def groups(plan: Plan) -> tuple[RuleGroup, ...]:
     """Histograms get their own group: they are most of the work, and groups run side by side."""
-    used = [s for s in plan.catalogue.signals.values() if any(target.has(s.name) for target in plan.targets)]
+    used = [s for s in plan.catalogue.signals.values() if any(target.has(s.name) for target in plan.scraped_targets)]
     values = [rule for signal in used for rule in _values(plan, signal)]
     quantiles = [rule for signal in used if signal.type == "histogram" for rule in _distribution(plan, signal)]
     listed = {"values": (*values, *_abandoned(plan)), "quantiles": tuple(quantiles)}
@@ -30,10 +30,16 @@ def rate(plan: Plan, copy: Selector) -> Expr:
     return rates.unless(select(names.REPLICA_COUNTERS_UNRELIABLE)).on(*plan.labels.of_host)
 
 
+def _copy(plan: Plan, stem: str) -> Selector:
+    """Synthetic checks are no traffic, and too few for a rate or a quantile."""
+    copy, synthetic = select(names.copy(stem)), [target.name for target in plan.synthetic_targets]
+    return copy.where(none_of(names.TARGET, synthetic)) if synthetic else copy
+
+
 def _values(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     kept = tuple(filter(None, [signal.breakdown]))
     for stem in (signal.stem(suffix) for suffix in signal.suffixes if suffix != "_bucket"):
-        copy = select(names.copy(stem))
+        copy = _copy(plan, stem)
         values = copy if signal.type == "gauge" else rate(plan, copy)
         yield RecordingRule(names.per_replica(stem), by(signal.operator, (*plan.labels.of_replica, *kept), values))
         yield RecordingRule(
@@ -43,7 +49,7 @@ def _values(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
 
 def _distribution(plan: Plan, signal: Signal) -> Iterator[RecordingRule]:
     model, stem = plan.labels.of_model, signal.stem("_bucket")
-    copy = select(names.copy(stem)).over(plan.timing.rate_window)
+    copy = _copy(plan, stem).over(plan.timing.rate_window)
     # Adding unlike layouts gives wrong quantiles, so keep only the edges that every sample in the window has.
     samples = by("sum", (*model, "le"), call("count_over_time", copy))
     all_samples = by("sum", model, call("count_over_time", copy.where(_EVERYTHING)))

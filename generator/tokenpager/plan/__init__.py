@@ -14,6 +14,7 @@ from tokenpager.plan.gateways import tenants_of, with_gateways_as_targets
 from tokenpager.plan.notes import spec_notes
 from tokenpager.plan.policy import Policy, policy_of
 from tokenpager.plan.slos import check_slo_references, slos_of
+from tokenpager.plan.synthetic import check_synthetic, synthetic_notes
 from tokenpager.plan.timing import Timing
 from tokenpager.promql import Matcher, equals, one_of
 from tokenpager.spec import SpecFile, read_spec
@@ -50,7 +51,16 @@ class Plan:
     @property
     def engine_targets(self) -> tuple[Target, ...]:
         """Sum tokens and cost over these only: a gateway's requests are theirs too."""
-        return tuple(target for target in self.targets if not target.is_gateway)
+        return tuple(target for target in self.targets if target.engine.kind == "engine")
+
+    @property
+    def synthetic_targets(self) -> tuple[Target, ...]:
+        return tuple(target for target in self.targets if target.is_synthetic)
+
+    @property
+    def scraped_targets(self) -> tuple[Target, ...]:
+        """Those that have metrics of their own."""
+        return tuple(target for target in self.targets if not target.is_synthetic)
 
 
 def load_plan(path: Path) -> Plan:
@@ -61,9 +71,11 @@ def make_plan(file: SpecFile) -> Plan:
     catalogue = load_catalogue().with_files(file.catalogue)
     file = with_gateways_as_targets(file, catalogue)
     spec = file.spec
+    catalogue = catalogue.with_synthetic(entry.engine for entry in spec.targets.values())
     check_signals(file, catalogue)
     catalogue = catalogue.extended(spec.signals)
     check_targets(file, catalogue)
+    check_synthetic(file, catalogue)
     check_slo_references(file, catalogue)
     check_alerts(file)
     spec = _loading_no_model(spec, catalogue)
@@ -72,7 +84,7 @@ def make_plan(file: SpecFile) -> Plan:
     targets = tuple(_target(name, file, catalogue, notes) for name in sorted(spec.targets))
     serves_on_gpus = any(target.serve and target.serve.gpus for target in spec.targets.values())
     expects_gpus = bool(spec.gpus.urls or spec.gpus.selector or serves_on_gpus)
-    notes += spec_notes(spec, targets, expects_gpus)
+    notes += (*spec_notes(spec, targets, expects_gpus), *synthetic_notes(spec, targets))
     return Plan(
         spec=spec,
         document=file.document,
@@ -118,13 +130,13 @@ def _target(name: str, file: SpecFile, catalogue: Catalogue, notes: list[str]) -
     return Target(
         name=name,
         engine=engine,
-        matchers=matchers_of(entry.selector or {"job": [name]}),
+        matchers=matchers_of(entry.selector or {names.TARGET if engine.kind == "synthetic" else "job": [name]}),
         model=entry.model or (entry.serve.model if entry.serve else None),
         min_replicas=entry.min_replicas,
         startup_grace=entry.startup_grace,
         prefill_allowance=entry.prefill_allowance,
         # A request through a gateway needs a key, and may be billed.
-        probed=bool(engine.kind == "engine" or entry.probe or entry.canary) and _is_probed(name, entry, file, notes),
+        probed=bool(engine.kind != "gateway" or entry.probe or entry.canary) and _is_probed(name, entry, file, notes),
         slos=slos_of(name, engine, file, catalogue, notes),
         backends=tuple(sorted(set(entry.targets))) if isinstance(entry, GatewaySpec) else (),
         gateways=tuple(sorted(own for own, gateway in file.spec.gateways.items() if name in gateway.targets)),

@@ -53,14 +53,15 @@ def check_targets(file: SpecFile, catalogue: Catalogue) -> None:
         if target.engine in catalogue.gpu_exporters and target.engine not in catalogue.engines:
             raise error((*key, "engine"), f"engine: {target.engine} is a GPU exporter; give its address under `gpus`")
         if target.engine not in catalogue.engines:
-            remedy = suggest(target.engine, catalogue.engines)
+            remedy = suggest(target.engine, [*catalogue.engines, *catalogue.synthetic])
             raise error((*key, "engine"), f"engine: {target.engine} is unknown; {remedy}")
         histograms = [s for s in catalogue.engines[target.engine].sources if catalogue.signals[s].type == "histogram"]
         for signal in target.buckets:
             if signal not in histograms:
                 problem = f"buckets: {signal} is not a histogram signal of {target.engine}"
                 raise error((*key, "buckets", signal), f"{problem}; {suggest(signal, histograms)}")
-        for url in target.urls or ():
+        # One server with no metrics may be a target for each of its models.
+        for url in target.urls or () if catalogue.engines[target.engine].kind != "synthetic" else ():
             if owners.setdefault(url, name) != name:
                 raise error((*key, "urls"), f"urls: {url} is also in target {owners[url]}; keep it in one")
         for label in sorted(set(target.labels) & {*names.RESERVED_LABELS, "job", "instance", file.spec.labels.replica}):

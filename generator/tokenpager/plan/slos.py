@@ -1,5 +1,6 @@
 """Which SLOs each target has, with thresholds checked against its bucket edges."""
 
+from dataclasses import replace
 from decimal import Decimal, InvalidOperation
 
 from tokenpager import units
@@ -15,6 +16,10 @@ DEFAULTS = {
     "first_token": {"signal": "time_to_first_token", "under": "10s", "objective": "99%"},
 }
 GATEWAY_DEFAULTS = {"availability": {"signal": "errors", "objective": "99.5%"}}
+SYNTHETIC_DEFAULTS = {
+    "synthetic_availability": {"signal": "errors", "objective": "99%"},
+    "synthetic_first_token": DEFAULTS["first_token"],
+}
 _PER_SECOND = {"seconds": 1, "milliseconds": 1000}
 
 
@@ -40,7 +45,7 @@ def slos_of(target: str, engine: Engine, file: SpecFile, catalogue: Catalogue, n
     stated = own if target in spec.gateways else spec.slos
     keeps_defaults = not stated if spec.default_slos is None else spec.default_slos
     defaults = []
-    offered = GATEWAY_DEFAULTS if engine.kind == "gateway" else DEFAULTS
+    offered = {"gateway": GATEWAY_DEFAULTS, "synthetic": SYNTHETIC_DEFAULTS}.get(engine.kind, DEFAULTS)
     for name in (name for name in offered if name not in own):
         entry = SloSpec.model_validate(offered[name])
         signal = catalogue.signals[entry.signal]
@@ -52,7 +57,11 @@ def slos_of(target: str, engine: Engine, file: SpecFile, catalogue: Catalogue, n
     if not slos:
         remedy = ": add `default_slos: true` to keep the defaults beside your own SLOs" if defaults else ""
         notes.append(f"target {target} has no SLO, so it has no error budget and no burn-rate alert{remedy}")
-    return slos
+    return tuple(map(_of_synthetic_requests, slos)) if engine.kind == "synthetic" else slos
+
+
+def _of_synthetic_requests(slo: Slo) -> Slo:
+    return replace(slo, description=slo.description.replace(" of ", " of synthetic ", 1))
 
 
 def _unsupported(default: SloSpec, engine: Engine, signal: Signal, task: str) -> str | None:

@@ -14,13 +14,15 @@ _SHELL_QUOTED = "'{{ reReplaceAll `'` `'\\''` . }}'"
 
 def annotations(alert: AlertingRule, plan: Plan) -> dict[str, str]:
     declared = ALERTS[alert.name]
+    # Synthetic requests tell nothing of queues or causes.
+    diagnose = declared.diagnose and alert.board != names.BOARD_SYNTHETIC
     found = {
         "summary": alert.summary,
-        "value": alert.value + (_queue(alert, plan) if declared.diagnose else ""),
+        "value": alert.value + (_queue(alert, plan) if diagnose else ""),
         "runbook_url": literal(runbook_url(plan, alert.name, alert.labels.get(names.TARGET))),
         "dashboard_url": _dashboard_url(alert, plan),
         "confirm": _confirm_command(alert, plan) if declared.confirm else "",
-        "diagnose": _diagnose_command(alert, plan) if declared.diagnose else "",
+        "diagnose": _diagnose_command(alert, plan) if diagnose else "",
     }
     return {name: text for name, text in found.items() if text}
 

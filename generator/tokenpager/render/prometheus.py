@@ -17,7 +17,7 @@ ENGINES_MODEL_LABEL = "model_name"
 
 def config(plan: Plan, layout: Layout) -> dict[str, Any]:
     interval = duration(plan.timing.interval)
-    scraped = [target for target in plan.targets if not plan.spec.targets[target.name].selector]
+    scraped = [target for target in plan.scraped_targets if not plan.spec.targets[target.name].selector]
     remote_write = _remote_write(plan, layout)
     return {
         "global": {"scrape_interval": interval, "evaluation_interval": interval},

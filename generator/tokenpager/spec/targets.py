@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from tokenpager.catalogue.api import Path
 from tokenpager.fields import Choice, Edges, Filled, LabelName, Number, Seconds, Section, ServerUrl, Text, invalid
 from tokenpager.spec.alerting import TargetAlerting, TargetAlertOverride, TargetReceivers
 from tokenpager.spec.autoscale import Autoscale
@@ -42,6 +43,11 @@ class TargetProbe(Section):
     port: int | None = Field(None, ge=1, le=65535, description="Each replica's API port, when not that of /metrics.")
     quiet: Seconds = Field(15, ge=1, description="How long a replica may show no progress before it gets a request.")
     patience: Seconds = Field(30, ge=1, description="How long that request may wait, with no progress, before a stall.")
+    every: Seconds = Field(300, ge=1, le=3600, description="For a server with no metrics, the time between checks.")
+    daily_cap: int = Field(
+        600, ge=1, description="For a server with no metrics, the most requests that each URL gets in any 24 hours."
+    )
+    api_path: Path = Field("/v1", description="What comes between a server's URL and /chat/completions.")
 
     @model_validator(mode="after")
     def _one_address(self) -> Self:
@@ -127,6 +133,10 @@ class TargetSpec(Section):
     alerts: dict[str, TargetAlertOverride] = Field(
         {}, description="Changes to alerts, by name, for this target alone. Each key wins over the shared `alerts`."
     )
+
+    @property
+    def probe_settings(self) -> TargetProbe:
+        return self.probe or TargetProbe()
 
     @property
     def replica_gpus(self) -> Decimal | None:

@@ -616,7 +616,7 @@ groups:
         expr: |-
           group(
             last_over_time(
-              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|GatewayDown|GatewayFrozen|GatewayStalled|HandoverStuck|ModelVanished|NoHealthyBackend|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished"}[30m]
+              ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|GatewayDown|GatewayFrozen|GatewayStalled|HandoverStuck|ModelVanished|NoHealthyBackend|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|SyntheticChecksFailing|TargetVanished"}[30m]
             )
           )
         labels:
@@ -1094,7 +1094,7 @@ groups:
       - record: tokenpager:replica:struggling
         expr: |-
           group by (instance) (
-            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|GatewayDown|GatewayFrozen|GatewayStalled|HandoverStuck|ModelVanished|NoHealthyBackend|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|TargetVanished", instance!=""}
+            ALERTS{target="chat", alertstate="firing", alertname=~"BacklogStuck|ClientsGivingUp|CrashLooping|DecodingSlow|EngineStalled|ErrorRateSevere|GatewayDown|GatewayFrozen|GatewayStalled|HandoverStuck|ModelVanished|NoHealthyBackend|OutputCorrupted|RankStalled|ReplicasBelowMinimum|RequestsFailing|SloBurnSevere|SyntheticChecksFailing|TargetVanished", instance!=""}
           )
         labels:
           target: chat

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from tokenpager.catalogue import Catalogue, load_catalogue
 from tokenpager.catalogue.api import Api
 from tokenpager.clients.http import Access, Http, Reply, redacted
+from tokenpager.clients.ollama import same_model
 from tokenpager.clients.openai import (
     PATHS,
     Answer,
@@ -66,14 +67,16 @@ def record(
     timeout: float = DEFAULT_TIMEOUT,
     on_request: Callable[[Request], None] | None = None,
     catalogue: Catalogue | None = None,
+    client_of: Callable[[Http], OpenAI] = OpenAI,
+    must_be_listed: bool = True,
 ) -> Recording:
     """Raises Unreachable rather than return part of a recording.
 
     `timeout` is for each request. `on_request` is called after each, from several threads but one at a time.
     """
     with Http(base_url, access, timeout) as http:
-        client = _CountingClient(http, on_request)
-        served = _find_model(client, model)
+        client = _CountingClient(client_of(http), on_request)
+        served = _find_model(client, model, must_be_listed)
         apis = {each.api.owned_by or name: each.api for name, each in (catalogue or load_catalogue()).engines.items()}
         recorder = _Recorder(client, served.name, apis.get(served.engine or "", Api()), suite)
         # Endpoints alternate so that short prompts share batches with long ones: batch size picks the kernel.
@@ -94,16 +97,16 @@ def record(
 
 
 class _CountingClient(OpenAI):
-    def __init__(self, http: Http, on_request: Callable[[Request], None] | None) -> None:
-        super().__init__(http)
-        self.url, self.requests = redacted(http.base_url), 0
+    def __init__(self, sender: OpenAI, on_request: Callable[[Request], None] | None) -> None:
+        super().__init__(sender.http)
+        self._sender, self.url, self.requests = sender, redacted(sender.http.base_url), 0
         self._on_request, self._lock = on_request, threading.Lock()
         self._missing: set[str] = set()
 
     def send(self, path: str, body: Mapping[str, Any] | None = None, **options: Any) -> Reply:
         started, status = time.monotonic(), None
         try:
-            reply = super().send(path, body, **options)
+            reply = self._sender.send(path, body, **options)
             status = reply.status
             return reply
         finally:
@@ -124,15 +127,16 @@ class _CountingClient(OpenAI):
         return None
 
 
-def _find_model(client: _CountingClient, wanted: str | None) -> Model:
+def _find_model(client: _CountingClient, wanted: str | None, must_be_listed: bool) -> Model:
     served = {model.name: model for model in client.models(or_fail=True)}
     if not wanted and len(served) != 1:
-        found = f"serves {', '.join(sorted(served))}" if served else "lists no model at /v1/models"
-        raise UserError(f"{client.url}: {found}; check the URL, or name the model with --model")
+        offer = f"serves {', '.join(sorted(served))}" if served else "lists no model at /v1/models"
+        raise UserError(f"{client.url}: {offer}; check the URL, or name the model with --model")
     name = wanted or next(iter(served))
-    if served and name not in served:
+    found = served.get(name) or next((model for model in served.values() if same_model(model.name, name)), None)
+    if served and must_be_listed and not found:
         raise UserError(f"{client.url}: does not serve the model {name}; {suggest(name, served)}")
-    return served.get(name, Model(name))
+    return found or Model(name)
 
 
 class _Recorder:

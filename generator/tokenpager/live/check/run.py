@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tokenpager.clients.http import Http
 from tokenpager.errors import UserError
 from tokenpager.live.check.against import Review, review, unread_files
 from tokenpager.live.check.against.files import UserFile
@@ -16,6 +17,7 @@ from tokenpager.live.check.impact import PARTIAL, Impact, Item, impact_of
 from tokenpager.live.check.signals import State
 from tokenpager.live.check.sources import Sources
 from tokenpager.live.check.sources.server import Address, Observation
+from tokenpager.live.check.synthetic import SyntheticServer
 from tokenpager.live.check.upgrade import upgrade_findings
 from tokenpager.model import Finding
 
@@ -101,11 +103,16 @@ class Check:
         return [self._exercise(seen) for seen in observations]
 
     def _exercise(self, seen: Observation) -> Observation:
-        contract = self._contract(seen)
+        contract, plan = self._contract(seen), self.sources.plan
+        if plan and seen.address and seen.target and seen.target.is_synthetic:
+            with Http(seen.address.url, seen.address.access, seen.address.timeout) as http:
+                finding = SyntheticServer(http, seen.target, plan.spec.targets[seen.target.name]).exercise(
+                    self.requests
+                )
+            return replace(seen, findings=(*seen.findings, finding))
         # A gateway's requests may be billed, and a router takes them on another port than its metrics.
         if not (seen.address and contract.engine) or contract.engine.kind != "engine":
             return seen
-        plan = self.sources.plan
         embeds = bool(plan and seen.target and plan.spec.targets[seen.target.name].task == "embed")
         signals = self.sources.catalogue.signals
         exercise = Exercise(contract.engine, signals, self.requests, self._expected_model(seen), embeds)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from tokenpager.live.check import synthetic
 from tokenpager.live.check.contract import some
 from tokenpager.live.check.deployment import Deployment
 from tokenpager.live.check.impact import PARTIAL, Item
@@ -32,7 +33,8 @@ def as_fields(result: Result) -> dict[str, Any]:
 
 def as_text(result: Result, verbose: bool, deployed: bool) -> str:
     blocks = ["\n".join(_lines(group, verbose)) for group in result.groups]
-    blocks = blocks or ["No engine's metrics were found, so none of its panels or alerts can work."]
+    if not blocks and not any(finding.code in synthetic.CODES for finding in result.findings):
+        blocks = ["No engine's metrics were found, so none of its panels or alerts can work."]
     blocks.append("\n".join(_deployment_lines(result.deployment, lists_faults=not deployed)))
     return "\n\n".join([*blocks, *(_wrapped(f"Note: {note}", 0) for note in result.notes)])
 

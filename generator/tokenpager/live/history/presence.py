@@ -133,7 +133,9 @@ class Presence:
     def downtime(self) -> Mapping[Model, Sequence[Stretch]]:
         """As the error budgets have it: not while starting, after a rename, or for a target that scales to zero."""
         found: dict[Model, list[Stretch]] = defaultdict(list)
-        for group in self.watched if self.counters.target.min_replicas else ():
+        target = self.counters.target
+        # Synthetic checks count an outage themselves.
+        for group in self.watched if target.min_replicas and not target.is_synthetic else ():
             served = {model: self.covered(runs) for model, runs in self.replicas.items() if model.group == group}
             for model, stretch in (*self._before_any(group, served), *self._after_leaving(group, served)):
                 found[model].append(stretch)

@@ -55,7 +55,7 @@ class TargetDraft:
     def model(self) -> str | None:
         """A name that the spec cannot hold is left for the metrics to tell."""
         only = (
-            self.models[0] if len(self.models) == 1 and (self.engine.kind == "engine" or self.engine.has_model) else ""
+            self.models[0] if len(self.models) == 1 and (self.engine.kind != "gateway" or self.engine.has_model) else ""
         )
         return only if only.isprintable() and only.strip() else None
 
@@ -71,7 +71,7 @@ class Draft:
     def text(self, files: Files, engines: Sequence[str]) -> str:
         taken: set[str] = set()
         named = {_name(target, taken): target for target in self.targets}
-        behind = [name for name, target in named.items() if target.engine.kind == "engine"]
+        behind = [name for name, target in named.items() if target.engine.kind != "gateway"]
         # A gateway in front of hosted models is a target like any other.
         behind = behind or list(named)
         lines = [line for name in behind for line in _lines(name, "engine", named[name])]

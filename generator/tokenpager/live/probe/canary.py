@@ -4,10 +4,11 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from math import inf
 
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live import canary
-from tokenpager.live.probe.requests import ReplicaClient, RequestCounts, modified, outcome_of
+from tokenpager.live.probe.requests import ReplicaClient, modified, outcome_of
 from tokenpager.live.probe.target import ProbeTarget
 from tokenpager.live.probe.verdict import Outcome, Result
 
@@ -25,17 +26,16 @@ class CanarySchedule:
         probed: ProbeTarget,
         name: str,
         client: ReplicaClient,
-        counts: RequestCounts,
         turns: threading.Semaphore,
         is_fit: Callable[[], bool],
     ) -> None:
         assert probed.entry.canary
         self._probed, self._settings, self._name = probed, probed.entry.canary, name
-        self._client, self._counts, self._turns, self._is_fit = client, counts, turns, is_fit
+        self._client, self._counts, self._turns, self._is_fit = client, client.counts, turns, is_fit
         self._path = probed.root / self._settings.baseline
         self._due = 0.0
         self._compared_with: int | None = None
-        self._running = False
+        self.is_running = False
         self.cause: str | None = None
         self.last_success = 0.0
 
@@ -43,25 +43,30 @@ class CanarySchedule:
         """A restart is when answers change, so it should not wait for the next turn."""
         self._due = 0
 
-    def start_if_due(self) -> None:
+    def start_if_due(self, allowed: float = inf) -> None:
+        """`allowed` is how many requests it may send."""
         is_due = time.monotonic() >= self._due or modified(self._path) != self._compared_with
-        if is_due and not self._running and self._turns.acquire(blocking=False):
-            self._running, self._compared_with = True, modified(self._path)
+        if is_due and not self.is_running and self._turns.acquire(blocking=False):
+            self.is_running, self._compared_with = True, modified(self._path)
             self._due = time.monotonic() + self._settings.every
-            threading.Thread(target=self._run, daemon=True).start()
+            threading.Thread(target=self._run, args=(allowed,), daemon=True).start()
 
-    def _run(self) -> None:
+    def _run(self, allowed: float) -> None:
         try:
-            self._compare()
+            self._compare(allowed)
         except Exception as error:
             self._due = min(self._due, time.monotonic() + RETRY_SECONDS)
             log.warning("%s: no canary result: %s", self._name, error, exc_info=not isinstance(error, UserError))
         finally:
-            self._running = False
+            self.is_running = False
             self._turns.release()
 
-    def _compare(self) -> None:
+    def _compare(self, allowed: float) -> None:
         baseline = canary.load(self._path)
+        if baseline.requests > allowed:
+            raise UserError(
+                f"it takes about {baseline.requests} requests, which the daily cap does not leave; raise it"
+            )
         if self._client.is_asleep():
             raise Unreachable("the engine is asleep")
         now = canary.record(
@@ -72,6 +77,8 @@ class CanarySchedule:
             timeout=_TIMEOUT,
             on_request=self._sent,
             catalogue=self._probed.plan.catalogue,
+            client_of=self._client.client_of,
+            must_be_listed=not self._probed.target.is_synthetic,
         )
         verdict = canary.compare(baseline, now)
         self.cause, self.last_success = verdict.cause if verdict.drift else None, time.time()
@@ -84,4 +91,4 @@ class CanarySchedule:
             outcome = no_answer if request.status is None else outcome_of(request.status)
             self._counts.count(Result(outcome, request.seconds, request.status), one_token=False)
         if not self._is_fit():
-            raise Unreachable("the replica stopped serving")
+            raise Unreachable("the replica stopped serving, or its daily cap is nearly used up")

@@ -11,6 +11,8 @@ from tokenpager.clients.http import Http
 from tokenpager.clients.prometheus import prometheus_of
 from tokenpager.errors import UserError
 from tokenpager.live.probe.discovery import Discovery
+from tokenpager.live.probe.scraped import ScrapedWatcher
+from tokenpager.live.probe.synthetic import OllamaWatcher, SyntheticWatcher
 from tokenpager.live.probe.target import ProbeTarget, Replica
 from tokenpager.live.probe.watcher import Watcher
 from tokenpager.names import ProbeState
@@ -80,10 +82,17 @@ class Fleet:
             if self._absences.get(key, 0) >= ABSENT_ROUNDS or found.get(key, watcher.replica) != watcher.replica:
                 log.info("%s: gone from %s", watcher.name, watcher.replica.url)
                 kept.pop(key).stop()
-        new = {key: Watcher(self.probed, found[key], self._canary_turns) for key in found if key not in kept}
+        new = {key: self._watcher(found[key]) for key in found if key not in kept}
         self.watchers = kept | new
         for index, watcher in enumerate(() if self._stopped.is_set() else new.values()):
             watcher.start(place=index / max(len(new), _SPREAD_OVER))
+
+    def _watcher(self, replica: Replica) -> Watcher:
+        target = self.probed.target
+        if not target.is_synthetic:
+            return ScrapedWatcher(self.probed, replica, self._canary_turns)
+        watcher = OllamaWatcher if target.engine.api.dialect == "ollama" else SyntheticWatcher
+        return watcher(self.probed, replica, self._canary_turns)
 
 
 def fleets_of(plan: Plan, root: Path) -> list[Fleet]:

@@ -10,9 +10,12 @@ from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 
+from tokenpager.clients.dialects import DIALECTS
 from tokenpager.clients.http import Access, Http, Reply
+from tokenpager.clients.ollama import NotLoaded
 from tokenpager.clients.openai import OpenAI, Route, answer_of, dig, is_corrupt, user
-from tokenpager.errors import TimedOut, UserError
+from tokenpager.clients.synthetic import SyntheticCheck
+from tokenpager.errors import TimedOut, Unreachable, UserError
 from tokenpager.live.probe.target import ProbeTarget, Replica
 from tokenpager.live.probe.verdict import Outcome, Result
 from tokenpager.model import Slo, Target
@@ -80,7 +83,10 @@ class ReplicaClient:
 
     @property
     def openai(self) -> OpenAI:
-        return OpenAI(self._connection.http)
+        return self.client_of(self._connection.http)
+
+    def client_of(self, http: Http) -> OpenAI:
+        return DIALECTS[self._probed.target.engine.api.dialect](http, self._probed.settings.api_path)
 
     def forget(self) -> None:
         self._connection.forget()
@@ -126,12 +132,49 @@ class ReplicaClient:
             model, started = self.model(), time.monotonic()
             result = _read(self.openai.ask(route, _PROMPT, model, timeout, **fields), time.monotonic() - started)
         except UserError as error:
-            outcome = Outcome.TIMEOUT if isinstance(error, TimedOut) else Outcome.UNREACHABLE
-            result = Result(outcome, time.monotonic() - started, detail=str(error))
+            result = failure_of(error, time.monotonic() - started)
+        return self._counted(result, one_token=True)
+
+    def _counted(self, result: Result, *, one_token: bool) -> Result:
         if result.outcome not in (Outcome.OK, Outcome.TIMEOUT):
             self.forget()
-        self.counts.count(result, one_token=True)
+        self.counts.count(result, one_token=one_token)
         return result
+
+
+class StreamingClient(ReplicaClient):
+    """For a server with no metrics, where the answer's timing is all that there is to measure."""
+
+    def __init__(self, probed: ProbeTarget, replica: Replica) -> None:
+        super().__init__(probed, replica)
+        self._check = SyntheticCheck(self.model(), embeds=probed.entry.task == "embed")
+
+    def model(self) -> str:
+        return self._probed.target.model or ""
+
+    def ask(self, timeout: float) -> Result:
+        """Raises NotLoaded rather than load a model."""
+        started = time.monotonic()
+        try:
+            timed = self._check.send(self.openai, timeout)
+        except NotLoaded:
+            raise
+        except UserError as error:
+            return self._counted(failure_of(error, time.monotonic() - started), one_token=False)
+        status, seconds = timed.status, time.monotonic() - started
+        if timed.is_complete:
+            result = Result(Outcome.OK, seconds, status)
+            result = replace(result, first_token=timed.first_token, seconds_per_token=timed.seconds_per_token)
+        else:
+            outcome = Outcome.ERROR if status in (200, 408) else outcome_of(status)
+            result = Result(outcome, seconds, status, timed.problem, retry_after=timed.retry_after)
+        return self._counted(result, one_token=False)
+
+
+def failure_of(error: UserError, seconds: float) -> Result:
+    """An error that is not the network's, such as a key file that cannot be read, says nothing against a server."""
+    outcome = Outcome.UNREACHABLE if isinstance(error, Unreachable) else Outcome.REJECTED
+    return Result(Outcome.TIMEOUT if isinstance(error, TimedOut) else outcome, seconds, detail=str(error))
 
 
 def outcome_of(status: int) -> Outcome:

@@ -10,9 +10,9 @@ from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
 from tokenpager import names
-from tokenpager.clients.openai import encodable
 from tokenpager.live.canary import CAUSES
 from tokenpager.live.probe.fleet import Fleet
+from tokenpager.live.probe.target import Sample
 from tokenpager.live.probe.watcher import Watcher
 from tokenpager.live.server import Handler, Server
 from tokenpager.names import ProbeState
@@ -36,6 +36,16 @@ _HELP = {
     names.CANARY_LAST_SUCCESS: "When a comparison last completed; 0 before the first.",
     names.PROBE_DISCOVERY_OK: "1 while the probe can list the target's replicas.",
 }
+_SYNTHETIC_HELP = {
+    names.SYNTHETIC_CHECKS: "Scheduled checks of a server with no metrics. Retries are not among them.",
+    names.SYNTHETIC_UP: "1 while that server can be reached.",
+    names.SYNTHETIC_FIRST_TOKEN: "The time to the first token of the last request.",
+    names.SYNTHETIC_TOKEN_RATE: "How fast the last request's later tokens came.",
+    names.SYNTHETIC_DAILY_REQUESTS: "Requests sent in the last 24 hours, retries and the canary included.",
+    names.SYNTHETIC_DAILY_CAP: "The most that may be sent in 24 hours.",
+    names.SYNTHETIC_LOADED_MODELS: "How many models Ollama holds in memory.",
+    names.SYNTHETIC_MODEL_BYTES: "How much of a loaded model is in the GPUs' memory, and how much in the CPU's.",
+}
 
 
 class Exporter(Collector):
@@ -45,35 +55,35 @@ class Exporter(Collector):
         self._server = server
 
     def collect(self) -> Iterable[Metric]:
-        families = {
-            name: Metric(name.removesuffix("_total"), text, "counter" if name.endswith("_total") else "gauge")
-            for name, text in _HELP.items()
-        }
+        families = {name: _family(name) for name in _HELP}
         for fleet in self._server.fleets.values():
             target = {names.TARGET: fleet.probed.target.name}
             families[names.PROBE_DISCOVERY_OK].add_sample(names.PROBE_DISCOVERY_OK, target, fleet.discovery_ok)
             for watcher in fleet.watchers.values():
                 identity = fleet.probed.labels(watcher.replica)
                 for name, labels, value in _samples(watcher):
-                    families[name].add_sample(name, identity | labels, value)
+                    key = name if name in _HELP or name in _SYNTHETIC_HELP else name.rpartition("_")[0]
+                    family = families.get(key) or families.setdefault(key, _family(key))
+                    family.add_sample(name, identity | labels, value)
         return families.values()
 
 
-def _samples(watcher: Watcher) -> Iterator[tuple[str, dict[str, str], float]]:
+def _family(name: str) -> Metric:
+    if text := _HELP.get(name) or _SYNTHETIC_HELP.get(name):
+        return Metric(name.removesuffix("_total"), text, "counter" if name.endswith("_total") else "gauge")
+    return Metric(name, "Timed on the scheduled checks of a server with no metrics.", "histogram")
+
+
+def _samples(watcher: Watcher) -> Iterator[Sample]:
     current = watcher.state()
     for state in ProbeState:
         yield names.PROBE_STATE, {"state": state}, state == current
     yield names.PROBE_CORRUPT_OUTPUT, {}, watcher.is_corrupt()
     for outcome, count in watcher.counts.outcomes.items():
         yield names.PROBE_REQUESTS, {"outcome": outcome}, count
-    for (slo, result), count in watcher.counts.slo_results.items():
-        yield names.PROBE_SLO_REQUESTS, {names.SLO: slo, "result": result}, count
     if last := watcher.last_result:
         yield names.PROBE_DURATION, {}, last.seconds
-    if version := watcher.scraper.version:
-        yield names.PROBE_ENGINE_INFO, {"version": encodable(version)}, 1
-    for code, subject, level in sorted({(f.code, f.subject, f.severity) for f in watcher.scraper.findings}):
-        yield names.PROBE_FINDING, {"code": code, "subject": encodable(subject), "level": level}, 1
+    yield from watcher.samples()
     if watcher.canary:
         for cause in CAUSES:
             yield names.CANARY_DRIFT, {"cause": cause}, cause == watcher.canary.cause
@@ -118,8 +128,9 @@ def _verdicts(fleet: Fleet, replica: str, query: Mapping[str, str]) -> Response:
 
 def _row(watcher: Watcher) -> dict[str, Any]:
     state = watcher.state()
-    sleep = watcher.probed.target.engine.api.sleep
-    wakes = state == ProbeState.SLEEPING and sleep and sleep.wakes
+    target = watcher.probed.target
+    sleep = target.engine.api.sleep
+    wakes = state == ProbeState.SLEEPING and (target.is_synthetic or (sleep and sleep.wakes))
     # Through a shared URL, the corrupt answer may have been another replica's.
     corrupt = watcher.is_corrupt() and not watcher.probed.shares_url
     return {

@@ -13,6 +13,8 @@ from tokenpager.model import Target
 from tokenpager.plan import Plan, replica_name
 from tokenpager.spec.targets import TargetProbe, TargetSpec
 
+Sample = tuple[str, dict[str, str], float]  # a name, labels and a value
+
 
 @dataclass(frozen=True)
 class Replica:
@@ -41,7 +43,7 @@ class ProbeTarget:
 
     @property
     def settings(self) -> TargetProbe:
-        return self.entry.probe or TargetProbe()
+        return self.entry.probe_settings
 
     @property
     def scrape(self) -> dict[str, Any]:

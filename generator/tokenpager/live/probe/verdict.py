@@ -53,6 +53,9 @@ class Result:
     loading: bool = False
     prompt_tokens: int | None = None
     corrupt: bool = False  # the engine computed, and got NaN
+    first_token: float | None = None  # these two are seconds, and only a streamed request has them
+    seconds_per_token: float | None = None
+    retry_after: float = 0
 
 
 class Verdict:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tokenpager.clients.http import Http, Reply
 from tokenpager.document import decode
@@ -61,7 +62,7 @@ def fetch_page(
 
 
 def _get(http: Http, path: str, params: Mapping[str, Sequence[str]] | None, accept: str) -> Reply:
-    options = {"params": params or None, "headers": {"Accept": accept}}
+    options: dict[str, Any] = {"params": params or None, "headers": {"Accept": accept}}
     reply = http.request("GET", path, timeout=None, max_bytes=MAX_SCRAPE_BYTES, **options)
     # In early vLLM, /metrics is a mounted application, which redirects to itself with a slash.
     if reply.status in (307, 308) and reply.headers.get("location", "").partition("?")[0].endswith(f"{path}/"):

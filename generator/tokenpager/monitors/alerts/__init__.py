@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tokenpager import names
 from tokenpager.model import AlertingRule
 from tokenpager.monitors.alerts import (
     backlogs,
@@ -21,6 +22,7 @@ from tokenpager.monitors.alerts import (
     slos,
     slow_decoding,
     stalls,
+    synthetic,
 )
 from tokenpager.monitors.alerts.definition import ALERTS, Outage, literal, outage_pages
 from tokenpager.monitors.alerts.layers import unless_other_layer
@@ -46,6 +48,7 @@ TOPICS = (
     slos,
     slow_decoding,
     stalls,
+    synthetic,
 )
 
 __all__ = ["ALERTS", "Outage", "alerting_rules", "check_thresholds", "left_out", "literal", "outage_pages"]
@@ -61,9 +64,10 @@ def alerting_rules(plan: Plan, group: str, scope: Scope | None = None) -> Iterat
         if scope and (alert.lacking(scope.target) or not alert.concerns(scope)):
             continue
         severity = "ticket" if policy.tickets_only else override.severity or alert.severity
+        board = names.BOARD_SYNTHETIC if scope and scope.target.is_synthetic else alert.board
         for condition in alert.conditions(scope or plan):
             condition = unless_other_layer(scope, alert, condition) if scope else condition
-            rule = AlertingRule(name, severity, board=alert.board, **vars(condition))
+            rule = AlertingRule(name, severity, board=board, **vars(condition))
             yield rule if override.for_ is None else replace(rule, for_=override.for_)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tokenpager import names
 from tokenpager.model import RecordingRule, Signal
-from tokenpager.monitors.alerts.definition import Alert, Condition, literal
+from tokenpager.monitors.alerts.definition import EVERY_KIND, Alert, Condition, literal
 from tokenpager.monitors.scope import Scope
 from tokenpager.names import ProbeState
 from tokenpager.promql import Expr, any_of, by, call, equals, label_replace, select_any, set_label
@@ -106,7 +106,7 @@ def contract_broken(scope: Scope) -> Iterator[Condition]:
         yield _ticket(scope, broken, 600, summary, "on {{ $value }} replica(s)")
 
 
-@Alert("AnswersChanged", "ticket", names.BOARD_MONITORING)
+@Alert("AnswersChanged", "ticket", names.BOARD_MONITORING, kinds=EVERY_KIND)
 def answers_changed(scope: Scope) -> Iterator[Condition]:
     if scope.plan.spec.targets[scope.target.name].canary and scope.target.probed:
         drift = scope.from_probe(scope.own(names.CANARY_DRIFT).equal_to(1), "cause")
@@ -114,7 +114,7 @@ def answers_changed(scope: Scope) -> Iterator[Condition]:
         yield _ticket(scope, drift, 60, summary, f"likely cause: {scope.label('cause')}")
 
 
-@Alert("CanaryNotRunning", "ticket", names.BOARD_MONITORING, follows_outage=True)
+@Alert("CanaryNotRunning", "ticket", names.BOARD_MONITORING, kinds=EVERY_KIND, follows_outage=True)
 def canary_not_running(scope: Scope) -> Iterator[Condition]:
     if (canary := scope.plan.spec.targets[scope.target.name].canary) and scope.target.probed:
         fresh = scope.from_probe(scope.own(names.CANARY_LAST_SUCCESS)).above(call("time") - 2 * canary.every)

@@ -12,6 +12,8 @@ from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr
 
+EVERY_KIND: tuple[Kind, ...] = ("engine", "gateway", "synthetic")
+
 
 class Outage(IntEnum):
     """The pages of each kind share an incident, so that an acknowledged one cannot swallow a graver page."""

@@ -24,7 +24,7 @@ OBSERVED = equals(names.PART, "")
 
 
 def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
-    if scope.target.probed:
+    if scope.target.probed and not scope.target.is_synthetic:
         for name, exported, kept in (
             (names.REPLICA_PROBE_REQUESTS, names.PROBE_REQUESTS, ("outcome",)),
             (names.REPLICA_PROBE_SLO_REQUESTS, names.PROBE_SLO_REQUESTS, (names.SLO, "result")),
@@ -68,7 +68,7 @@ class ErrorRatio:
         return self.series(self.events_name, OBSERVED)
 
     def rate(self, name: str, rates: Expr, from_probe: Expr) -> RecordingRule:
-        if self.scope.target.probed:
+        if self.scope.target.probed and not self.scope.target.is_synthetic:
             rates = rates.or_(from_probe * -1)
         return self.scope.record(name, by("sum", self.scope.model, rates), **self.labels)
 

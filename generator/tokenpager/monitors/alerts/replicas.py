@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tokenpager import names
 from tokenpager.model import RecordingRule
 from tokenpager.monitors.alerts import silence
-from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
+from tokenpager.monitors.alerts.definition import EVERY_KIND, Alert, Condition, Outage
 from tokenpager.monitors.scope import Scope
 from tokenpager.names import ProbeState
 from tokenpager.promql import Expr, Matcher, any_of, by, call, equals, present, set_label
@@ -33,6 +33,9 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     reachable = scope.own(names.REPLICA_REACHABLE)
     remembered = scope.own(names.REPLICA_UP).and_(reachable).on(*scope.host)
     up = scope.own(names.REPLICA_EXPORTING).or_(remembered).on(*scope.host).or_(reachable).on(*scope.host)
+    if target.is_synthetic:
+        # The probe goes on exporting for a server that has gone.
+        up = up.and_(reachable).on(*scope.host)
     yield scope.record(names.REPLICA_UP, _named(scope, up.unless(silence.lost(scope)).on(*scope.host)))
     yield scope.record(names.MODEL_REPLICAS, by("count", scope.model, scope.own(names.REPLICA_UP)))
     yield from _target_size(scope)
@@ -81,7 +84,8 @@ def _target_size(scope: Scope) -> Iterator[RecordingRule]:
 
 def _count(scope: Scope) -> Expr:
     """Of the replicas that are up. It skips the series between: under vmalert, each would delay a page an interval."""
-    heard = scope.own(names.REPLICA_EXPORTING).or_(scope.own(names.REPLICA_REACHABLE))
+    reachable = scope.own(names.REPLICA_REACHABLE)
+    heard = reachable if scope.target.is_synthetic else scope.own(names.REPLICA_EXPORTING).or_(reachable)
     counted: Expr = by("count", scope.group, by("group", scope.host, heard.unless(silence.lost(scope)).on(*scope.host)))
     if scope.group:
         seen = call("last_over_time", scope.own(names.MODEL_REPLICAS).over(GROUP_MEMORY))
@@ -166,7 +170,7 @@ def model_vanished(scope: Scope) -> Iterator[Condition]:
         )
 
 
-@Alert("ReplicaDown", "ticket", names.BOARD_REPLICAS, follows_outage=True)
+@Alert("ReplicaDown", "ticket", names.BOARD_REPLICAS, kinds=EVERY_KIND, follows_outage=True)
 def replica_down(scope: Scope) -> Iterator[Condition]:
     target, seconds = scope.target, max(scope.target.startup_grace, 300)
     # A listed server that has scaled to zero cannot be told from one that is down.

@@ -37,12 +37,20 @@ def of_replicas(scope: Scope) -> Iterator[RecordingRule]:
 
 def of_target(scope: Scope) -> RecordingRule:
     """A spare may leave without a stale marker, so silence counts only while too few replicas are heard from."""
+    if scope.target.is_synthetic:
+        return scope.record(names.TARGET_BLIND, _too_few_verdicts(scope))
     silent = scope.own(names.REPLICA_SILENT)
     talking = scope.own(names.REPLICA_EXPORTING).unless(silent).on(*scope.host)
     heard = by("count", scope.group, by("group", scope.host, talking.or_(fresh(scope, scope.scrapes, 0))))
     too_few = heard.or_(scope.own(names.TARGET_REPLICAS) * 0).on(*scope.group).below(_required(scope))
     # It reads itself, as the last samples leave the five minutes.
     return scope.record(names.TARGET_BLIND, too_few.and_(silent.or_(scope.own(names.TARGET_BLIND))).on(*scope.group))
+
+
+def _too_few_verdicts(scope: Scope) -> Expr:
+    verdicts = by("count", scope.group, by("group", scope.host, scope.own(names.REPLICA_PROBE_STATE)))
+    listed = len(scope.plan.spec.targets[scope.target.name].urls or ())
+    return verdicts.or_(scope.own(names.TARGET_REPLICAS) * 0).on(*scope.group).below(listed)
 
 
 def _required(scope: Scope) -> int:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 from tokenpager import names
 from tokenpager.model import RecordingRule, RuleGroup, Severity, Slo, Source
-from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
+from tokenpager.monitors.alerts.definition import EVERY_KIND, Alert, Condition, Outage
 from tokenpager.monitors.alerts.error_ratio import HALF_EVENT, SLOW_MIN_BAD, ErrorRatio, latest
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
@@ -142,7 +142,10 @@ def _burning_tiers(ratio: ErrorRatio, severity: Severity) -> Expr:
 
 def _missing_it(ratio: ErrorRatio, slo: Slo, expr: Expr, for_: int, trouble: str, when: str) -> Condition:
     summary = f"{ratio.scope.target.name} {trouble}: {slo.description}"
-    return Condition(expr, for_, summary, f"{{{{ $value | humanizePercentage }}}} miss it {when}", ratio.labels)
+    value, target = f"{{{{ $value | humanizePercentage }}}} miss it {when}", ratio.scope.target
+    # A short window may fall between two synthetic checks.
+    gap = ratio.scope.plan.spec.targets[target.name].probe_settings.every if target.is_synthetic else 0
+    return Condition(expr, for_, summary, value, ratio.labels, keep_firing_for=gap)
 
 
 @Alert("SloBurnSevere", "page", names.BOARD_OVERVIEW, outage=(Outage.DEGRADED, 80), diagnose=True)
@@ -152,14 +155,14 @@ def slo_burn_severe(scope: Scope) -> Iterator[Condition]:
         yield _missing_it(ratio, slo, severe, ratio.severe_for, "is missing its SLO on most requests", "now")
 
 
-@Alert("SloBurnFast", "page", names.BOARD_OVERVIEW, outage=(Outage.SLOW_BURN, 100), diagnose=True)
+@Alert("SloBurnFast", "page", names.BOARD_OVERVIEW, kinds=EVERY_KIND, outage=(Outage.SLOW_BURN, 100), diagnose=True)
 def slo_burn_fast(scope: Scope) -> Iterator[Condition]:
     for slo, ratio in _ratios(scope):
         fast, seconds = ratio.unless_recovered(_burning_tiers(ratio, "page")), scope.plan.timing.at_least(120, steps=3)
         yield _missing_it(ratio, slo, fast, seconds, "is burning its error budget fast", "over the last 1h or 6h")
 
 
-@Alert("SloBurnSlow", "ticket", names.BOARD_OVERVIEW, diagnose=True)
+@Alert("SloBurnSlow", "ticket", names.BOARD_OVERVIEW, kinds=EVERY_KIND, diagnose=True)
 def slo_burn_slow(scope: Scope) -> Iterator[Condition]:
     for slo, ratio in _ratios(scope):
         slow = _burning_tiers(ratio, "ticket")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from tokenpager import names
 from tokenpager.model import Engine
-from tokenpager.monitors.boards import gateways, gpus, monitoring, overview, replicas, requests, scheduler
+from tokenpager.monitors.boards import gateways, gpus, monitoring, overview, replicas, requests, scheduler, synthetic
 from tokenpager.monitors.boards.causes import explained, why_left_out
 from tokenpager.monitors.boards.common import OUR_FAULTS
 from tokenpager.monitors.boards.model import Annotation, Board, Panel, Query, Row, Variable
@@ -38,25 +38,40 @@ _DEFINITIONS = (
 )
 _PATH = _Definition(names.BOARD_GATEWAYS, "Gateways", "Where requests are lost or slowed.", gateways.path_rows)
 _TENANTS = _Definition(names.BOARD_TENANTS, "Tenants", "Who sends the requests.", gateways.tenant_rows)
+_SYNTHETIC = _Definition(
+    names.BOARD_SYNTHETIC, "Synthetic checks", "How servers with no metrics answer the probe.", synthetic.rows
+)
+# When no server has metrics, the others would be empty.
+_WITHOUT_METRICS = (
+    replace(_DEFINITIONS[0], rows=overview.verdict_rows),
+    *(each for each in _DEFINITIONS if each.uid in (names.BOARD_GPUS, names.BOARD_MONITORING)),
+)
 _RECORDED = "Reads tokenpager's recording rules."
 
 
 def recorded_boards(plan: Plan) -> tuple[Board, ...]:
-    view = Recorded(plan, plan.targets)
+    definitions = _DEFINITIONS if plan.scraped_targets else _WITHOUT_METRICS
+    return (*_recorded(definitions, Recorded(plan, plan.scraped_targets)), *_in_both_sets(plan))
+
+
+def _recorded(definitions: Iterable[_Definition], view: Recorded) -> tuple[Board, ...]:
     # Recorded series change once an interval, and their rates have a fixed window.
-    return (*_boards(_DEFINITIONS, [view], view.variables(), plan.timing.interval, _RECORDED), *_gateway_boards(plan))
+    return _boards(definitions, [view], view.variables(), view.plan.timing.interval, _RECORDED)
 
 
-def _gateway_boards(plan: Plan) -> tuple[Board, ...]:
-    """A gateway's own series are too many and too private to chart, so both sets have these recorded boards."""
+def _in_both_sets(plan: Plan) -> tuple[Board, ...]:
+    """A gateway's own series are too many and too private to chart, and synthetic checks too few."""
     wanted = [_PATH] * bool(plan.gateways) + [_TENANTS] * any(gateway.tenants for gateway in plan.gateways)
-    view = Recorded(plan, plan.targets)
-    return _boards(wanted, [view], view.variables(), plan.timing.interval, _RECORDED)
+    view = Recorded(plan, plan.scraped_targets)
+    checked = (board for part in view.narrowed(plan.synthetic_targets) for board in _recorded([_SYNTHETIC], part))
+    return (*_recorded(wanted, view), *checked)
 
 
 def portable_boards(plan: Plan) -> tuple[Board, ...]:
     """One set for all of the spec's engines, so that adding an engine changes no uid."""
-    shown = {target.engine.name for target in plan.engine_targets or plan.targets}
+    if not plan.scraped_targets:
+        return recorded_boards(plan)
+    shown = {target.engine.name for target in plan.engine_targets or plan.gateways}
     engines = tuple(engine for engine in plan.engines if engine.name in shown)
     views = [
         Portable(plan, tuple(target for target in plan.targets if target.engine.name == engine.name), engine)
@@ -65,7 +80,7 @@ def portable_boards(plan: Plan) -> tuple[Board, ...]:
     # Grafana makes $__rate_interval at least four steps, which is then the window of the recorded rates.
     step = max(30, plan.timing.interval)
     basis = "Reads scraped metrics, and needs no rule."
-    return (*_boards(_DEFINITIONS, views, views[0].variables(engines), step, basis), *_gateway_boards(plan))
+    return (*_boards(_DEFINITIONS, views, views[0].variables(engines), step, basis), *_in_both_sets(plan))
 
 
 def engine_boards(plan: Plan, engine: Engine) -> tuple[Board, ...]:

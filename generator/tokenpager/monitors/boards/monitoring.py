@@ -22,8 +22,8 @@ _STATE_TONES: dict[str, Tone] = {
 
 def rows(view: View) -> tuple[Row, ...]:
     return (
-        row("Scrapes", *_scrapes(view)),
-        row("Probe and canary", *((*_probe(view), *_canary(view)) if view.probed else ())),
+        row("Scrapes", *(_scrapes(view) if view.targets else ())),
+        row("Probe and canary", *((*_probe(view), *canary(view)) if view.probed else ())),
         row("From rule to page", *_pipeline(view)),
     )
 
@@ -106,7 +106,7 @@ def _probe(view: View) -> tuple[Panel, ...]:
     )
 
 
-def _canary(view: View) -> tuple[Panel, ...]:
+def canary(view: View) -> tuple[Panel, ...]:
     if not any(view.plan.spec.targets[target.name].canary for target in view.targets):
         return ()
     replica = (*view.groups, names.TARGET, names.PROBE_REPLICA)

@@ -39,6 +39,12 @@ def rows(view: View) -> tuple[Row, ...]:
     )
 
 
+def verdict_rows(view: View) -> tuple[Row, ...]:
+    """For a spec in which no server has metrics. The Synthetic checks board has the rest."""
+    now = (replace(_status(view), width=24), _history(view), _firing(view))
+    return row("What synthetic requests show", *now), row("SLOs of synthetic requests", *_promises(view))
+
+
 def _status(view: View) -> Panel:
     return Panel(
         "tile",

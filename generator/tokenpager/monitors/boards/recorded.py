@@ -146,7 +146,8 @@ class Recorded(View):
 
     def _of_slos(self, expr: Expr) -> Queries:
         signals = [slo.signal.name for target in self.targets for slo in target.slos]
-        return (Query(expr, legend((*self.model, names.SLO)), (signals[0],)),) if signals else ()
+        has_any = signals or any(target.slos for target in self.plan.synthetic_targets)
+        return (Query(expr, legend((*self.model, names.SLO)), tuple(signals[:1])),) if has_any else ()
 
     def scrapes(self, metric: str, read: Callable[[Selector], Expr] = lambda series: series) -> Queries:
         replica = self.plan.labels.replica

@@ -63,7 +63,21 @@ def _presence(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     yield Status.TOO_FEW_REPLICAS, missing
     yield Status.STARTING, empty.unless(optional).on(names.TARGET)
     yield Status.SCALED_TO_ZERO, empty.and_(optional).on(names.TARGET)
-    yield Status.NO_METRICS, select(names.REPLICA_UP).unless(select(names.REPLICA_EXPORTING))
+    unseen: Expr = select(names.REPLICA_UP).unless(select(names.REPLICA_EXPORTING))
+    if plan.synthetic_targets:
+        unseen = unseen.or_(select(names.TARGET_MODEL, _synthetic(plan)).and_(select(names.TARGET_BLIND)).on(*target))
+    yield Status.NO_METRICS, unseen
+
+
+def _synthetic(plan: Plan) -> Matcher:
+    return one_of(names.TARGET, (target.name for target in plan.synthetic_targets))
+
+
+def _checked(plan: Plan, state: ProbeState) -> Iterator[Expr]:
+    """Servers with no metrics on which the probe has this verdict."""
+    if plan.synthetic_targets:
+        verdicts = select(names.REPLICA_PROBE_STATE, _synthetic(plan), equals("state", state))
+        yield select(names.REPLICA_UP).and_(verdicts).on(*plan.labels.of_host)
 
 
 def _failing(plan: Plan) -> Expr:
@@ -89,7 +103,7 @@ def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     hung = select(names.REPLICA_UP).and_(stalled.or_(paged)).on(*host)
     yield Status.NO_PROGRESS, stuck.unless(answering).on(*host).or_(hung)
 
-    yield Status.FAILING, _failing(plan)
+    yield Status.FAILING, any_of([_failing(plan), *_checked(plan, ProbeState.FAILING)])
     recent = equals(names.WINDOW, BURN_WINDOW)
     missed = select(names.SLO_BAD, recent).above(FEWEST_MISSES - Decimal("0.5"))
     share = select(names.SLO_BAD_SHARE, recent).and_(missed)
@@ -98,7 +112,7 @@ def _activity(plan: Plan) -> Iterator[tuple[Status, Expr]]:
     work = (select(names.per_model(stem)).above(0) for stem in ("progress_total", "completions_total"))
     gateways = one_of(names.TARGET, (gateway.name for gateway in plan.gateways))
     relaying = [select(names.per_model("responses_total"), gateways).above(0)] if plan.gateways else []
-    yield Status.SERVING, any_of([*work, *relaying])
+    yield Status.SERVING, any_of([*work, *relaying, *_checked(plan, ProbeState.SERVING)])
     yield Status.IDLE, select(names.MODEL_REPLICAS)
 
 

@@ -218,7 +218,8 @@ class View(ABC):
             for slo in target.slos:
                 promised.setdefault(slo, []).append(target)
         for slo, targets in promised.items():
-            for view in (self,) if len(targets) == len(self.targets) else self.narrowed(targets):
+            is_everyones = len(targets) == len(self.targets) and not self.plan.synthetic_targets
+            for view in (self,) if is_everyones else self.narrowed(targets):
                 yield slo, view
 
     def alerts(self, *matchers: Matcher) -> Selector:

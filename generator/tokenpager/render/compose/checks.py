@@ -41,8 +41,8 @@ def _check_ports(plan: Plan, served: list[str]) -> None:
 def _check_addresses(plan: Plan, layout: Layout) -> None:
     """Two spellings of this host are one address from inside a container."""
     owners = {f"http://{address}": name for name, address in layout.engines.items()}
-    for name, entry in plan.spec.targets.items():
-        for url in entry.urls or ():
+    for name in (target.name for target in plan.scraped_targets):
+        for url in plan.spec.targets[name].urls or ():
             if (address := layout.url(url)) in owners:
                 problem = f"{url} is a server that target {owners[address]} already has"
                 raise plan.document.error(("targets", name, "urls"), f"urls: {problem}; list it once")

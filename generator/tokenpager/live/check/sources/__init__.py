@@ -10,13 +10,14 @@ from pathlib import Path
 
 from tokenpager.catalogue import Catalogue
 from tokenpager.clients.access import prometheus_access, scrape_access
-from tokenpager.clients.http import Access, bearer, redacted
+from tokenpager.clients.http import Access, Http, bearer, redacted
 from tokenpager.document import Document, decode
 from tokenpager.errors import UserError, suggest
 from tokenpager.live.check.contract import default_plan, identify
 from tokenpager.live.check.sources.containers import Container, find_containers
 from tokenpager.live.check.sources.prometheus import is_prometheus, observe_prometheus
 from tokenpager.live.check.sources.server import Address, Observation, observe_server, target_addresses, typed_address
+from tokenpager.live.check.synthetic import SyntheticServer
 from tokenpager.live.scrape import MAX_SCRAPE_BYTES, BadScrape, Scrape, detect_engines, parse_scrape, read_scrape
 from tokenpager.model import Finding, Target
 from tokenpager.plan import Plan
@@ -84,7 +85,10 @@ class Sources:
         through = [t for t in self.targets if self.plan.spec.targets[t.name].selector or not directly]
         through = [t for t in through if self.plan.spec.prometheus or self.plan.spec.targets[t.name].selector]
         jobs = {
-            address.url: partial(self._server, replace(address, access=self._access(address.access)), target)
+            # One server with no metrics may be several targets.
+            address.url + f" ({target.name})" * target.is_synthetic: partial(
+                self._server, replace(address, access=self._access(address.access)), target
+            )
             for target in self.targets
             if target not in through
             for address in target_addresses(target, self.plan, self.root, self.timeout)
@@ -148,6 +152,10 @@ class Sources:
         return replace(typed, access=self._access(access)), self.targets[0]
 
     def _server(self, address: Address, target: Target | None) -> Observation:
+        if self.plan and target and target.is_synthetic:
+            with Http(address.url, address.access, address.timeout) as http:
+                finding = SyntheticServer(http, target, self.plan.spec.targets[target.name]).look()
+            return Observation(address.url, None, target, findings=(finding,), address=address)
         observation = observe_server(address, self.catalogue, target.engine if target else None)
         return replace(observation, target=target) if target else self._assigned(observation)
 

@@ -13,6 +13,7 @@ from tokenpager.clients.openai import OpenAI
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import TimedOut, UserError
 from tokenpager.live.check.contract import identify, metrics_off
+from tokenpager.live.check.synthetic import is_ollama, ollama_found
 from tokenpager.live.scrape import ACCEPT_HEADERS, BadScrape, NoMetrics, Scrape, fetch_scrape
 from tokenpager.live.scrape.readings import bare_name
 from tokenpager.model import Engine, Finding, Target
@@ -73,10 +74,14 @@ def observe_server(address: Address, catalogue: Catalogue, expected: Engine | No
         except NoMetrics as error:
             if not error.switched_off:
                 raise
+            if not expected and is_ollama(http):
+                return Observation(address.url, None, findings=(ollama_found(address.url),))
             engines = catalogue.engines.values()
             owners = {model.engine for model in OpenAI(http).models()}
             suspects = [expected] if expected else [engine for engine in engines if engine.name in owners]
             finding = metrics_off(f"the metrics route answers HTTP {error.status}", suspects or engines)
+            if owners and not suspects:
+                finding = replace(finding, fix=f"{finding.fix}. If it has none, watch it with `engine: openai`")
             return Observation(address.url, None, findings=(finding,))
         address = replace(address, path=path)
         detected = identify(scrape, catalogue)

@@ -68,7 +68,10 @@ def _targets(plan: Plan, any_job: bool, name: str | None, model: str | None) -> 
     elif name and name not in plan.spec.targets:
         raise UserError(f"--target {name} is not in the spec; {suggest(name, plan.spec.targets)}")
     else:
-        targets = [target for target in plan.targets if name in (None, target.name)]
+        targets = [target for target in plan.scraped_targets if name in (None, target.name)]
+        if not targets:
+            subject = f"target {name} has" if name else "the spec's targets have"
+            raise UserError(f"{subject} no metrics in which to find a cause; open the Synthetic checks board instead")
     of_model = (equals(plan.labels.model, model),) if model else ()
     chosen = [
         replace(target, matchers=target.matchers + of_model) if target.engine.has_model else target
@@ -77,7 +80,7 @@ def _targets(plan: Plan, any_job: bool, name: str | None, model: str | None) -> 
     ]
     # The other layer tells which of the two is at fault.
     beside = {other for target in chosen for other in (*target.backends, *target.gateways)} - {t.name for t in chosen}
-    return [*chosen, *(target for target in plan.targets if target.name in beside)]
+    return [*chosen, *(target for target in plan.scraped_targets if target.name in beside)]
 
 
 def _urgency(diagnosis: Diagnosis, at: float | None) -> tuple[float, int]:

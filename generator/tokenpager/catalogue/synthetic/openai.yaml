@@ -1,0 +1,18 @@
+# Any server with OpenAI's API. It exports nothing, so these are the probe's own metrics about its synthetic requests.
+kind: synthetic
+title: OpenAI-compatible API
+prefix: tokenpager_synthetic_
+switch: run tokenpager probe, which exports them in the server's place
+has_model: false
+
+sources:
+  # A rate limit or a refused key says nothing about the server, so it is in neither of these two.
+  responses: [&checks {metric: tokenpager_synthetic_checks_total, matchers: {outcome: ok|error|timeout|unreachable}}]
+  errors: [{<<: *checks, counted: {outcome: error|timeout|unreachable}}]
+  time_to_first_token:
+    - metric: tokenpager_synthetic_time_to_first_token_seconds
+      buckets: &waits [[0.1, 0.25, 0.5, 1, 2, 3, 5, 10, 20, 30]]
+  time_per_output_token:
+    - metric: tokenpager_synthetic_time_per_output_token_seconds
+      buckets: [[0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]]
+  e2e_latency: [{metric: tokenpager_synthetic_e2e_latency_seconds, buckets: *waits}]
