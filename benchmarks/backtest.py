@@ -1,4 +1,4 @@
-"""How much faster than real time `tokenpager backtest` runs, and in how much memory.
+"""How much faster than real time `backtest` and `report` run, and in how much memory.
 
 python -m benchmarks.backtest [DAYSxREPLICAS ...]
 
@@ -73,24 +73,35 @@ def measure(read: list[Any], days: float, replicas: int) -> None:
         prometheus.load(fleet(read, times, replicas))
         (spec := Path(folder, "tokenpager.yaml")).write_text(yaml.safe_dump(SPEC))
         options = ["--spec", str(spec), "--prometheus", prometheus.base_url, "--from", str(times[0]), "--to", str(end)]
-        began, memory = time.monotonic(), 0
-        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) + sum(prometheus.process.cpu_times()[:2])
-        with Path(folder, "out").open("w") as out:
-            run = psutil.Popen([sys.executable, "-m", "tokenpager", "backtest", "--json", *options], stdout=out)
-            while run.poll() is None:
-                with suppress(psutil.Error):
-                    memory = max(memory, sum(each.memory_info().rss for each in (run, *run.children())))
-                time.sleep(0.2)
-        wall = time.monotonic() - began
-        cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) + sum(prometheus.process.cpu_times()[:2]) - before
-        if run.returncode:
-            raise subprocess.CalledProcessError(run.returncode, run.args)
-        fired = Counter(alert["name"] for alert in json.loads(Path(folder, "out").read_text())["alerts"])
+        for verb in ("report", "backtest"):
+            print(f"{verb}, {days:g} days of {replicas} replicas: ", end="")
+            found = timed([verb, "--json", *options], prometheus.process, days, Path(folder, "out"))
+            fired = Counter(alert["name"] for alert in found.get("alerts", ()))
+            print(dict(fired) if verb == "backtest" else f"{len(found['incidents'])} incidents", flush=True)
+
+
+def timed(arguments: list[str], server: psutil.Process, days: float, output: Path) -> Any:
+    """The CPU time includes promtool's and the server's. The memory is the verb's and promtool's together."""
+
+    def cpu_so_far() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) + sum(server.cpu_times()[:2])
+
+    began, before, memory = time.monotonic(), cpu_so_far(), 0
+    with output.open("w") as out:
+        run = psutil.Popen([sys.executable, "-m", "tokenpager", *arguments], stdout=out)
+        while run.poll() is None:
+            with suppress(psutil.Error):
+                memory = max(memory, sum(each.memory_info().rss for each in (run, *run.children())))
+            time.sleep(0.2)
+    wall, cpu = time.monotonic() - began, cpu_so_far() - before
+    if run.returncode:
+        raise subprocess.CalledProcessError(run.returncode, run.args)
     print(
-        f"{days:g} days of {replicas} replicas: {wall:.0f} s, {days * 86400 / wall:.0f} times real time; "
-        f"{cpu:.0f} s of CPU, {days * 86400 / cpu:.0f} times; {memory / 2**20:.0f} MiB at most; {dict(fired)}",
-        flush=True,
+        f"{wall:.0f} s, {days * 86400 / wall:.0f} times real time; "
+        f"{cpu:.0f} s of CPU, {days * 86400 / cpu:.0f} times; {memory / 2**20:.0f} MiB at most; ",
+        end="",
     )
+    return json.loads(output.read_text())
 
 
 if __name__ == "__main__":
