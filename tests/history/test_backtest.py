@@ -4,7 +4,7 @@ from tests.history.past import DRILL_END, DRILL_START, NOW, PHASES, stored, unix
 from tests.scenarios.series import only, switch, vllm
 from tests.support.drill import recorded_drill
 from tests.support.fake_server import FakeServer
-from tests.support.promtool import firings, groups_for
+from tests.support.promtool import UNHEARD, firings, groups_for
 from tests.support.specs import plan_of
 from tests.support.tools import free_port
 from tokenpager.live.history.backtest import replay
@@ -37,9 +37,10 @@ def test_the_drill_pages_in_each_fault_and_only_then(verbs, tmp_path):
     assert (tmp_path / "page.html").read_text().count("<figcaption>Requests waiting") >= 3
 
 
-def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, prometheus, monkeypatch):
+@pytest.mark.parametrize("every", [1, pytest.param(2, marks=pytest.mark.long), pytest.param(4, marks=pytest.mark.long)])
+def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, prometheus, monkeypatch, every):
     """Each fault spans a join: a `for`, a `keep_firing_for`, a start-up grace, a remembered model and `ALERTS`."""
-    start, minutes = NOW - 20 * HOUR, 14
+    start, minutes = NOW - (19 + every) * HOUR, 14
     faults = {
         'cr"a\\sh\né': vllm(job="pieces", up=switch(1, 2, 0, 8)),
         "late": vllm(job="pieces", up=0),
@@ -51,6 +52,8 @@ def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, promet
     spec = spec_of("pieces", labels={"group_by": ["cluster"]})
     spec["targets"]["pieces"] |= {"probe": False, "startup_grace": "7m"}
     columns = [each for name, samples in faults.items() for each in sampled(samples, minutes, cluster=name)]
+    # The rules run every 15 s, and the server is scraped at `every` one of those times.
+    columns = [(own, [UNHEARD if n % every else value for n, value in enumerate(values)]) for own, values in columns]
     prometheus.load(stored(columns, start))
     unbroken, _ = firings(groups_for(plan_of(spec)), columns, 15, minutes * 60)
     expected = {
@@ -65,7 +68,7 @@ def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, promet
     assert {
         (a["name"], a["labels"]["cluster"], unix(a["start"]) - start, unix(a["end"]) - start) for a in found
     } == expected
-    assert {cluster for _, cluster, _, _ in expected} == set(faults)
+    assert len({cluster for _, cluster, _, _ in expected}) >= (len(faults) if every == 1 else 3)
 
 
 def test_a_stopped_prometheus_is_no_outage_but_a_removed_target_is(verbs, prometheus):

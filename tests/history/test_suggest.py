@@ -62,3 +62,9 @@ def test_an_edge_that_the_catalogue_lacks_comes_with_its_buckets_line(verbs, pro
     spec = spec_of("own") | yaml.safe_load(lines)
     spec["targets"]["own"] |= yaml.safe_load(lines.splitlines()[1].partition("under own: ")[2])
     assert "99% of queue time under 330ms" in [slo.description for slo in plan_of(spec).targets[0].slos]
+
+
+@pytest.mark.parametrize("option", [("--objective", "100%"), ("--objective", "99"), ("--html", "absent/page.html")])
+def test_a_bad_option_is_refused_before_any_work(verbs, option):
+    result = verbs.run("suggest", "1h", "now", *option)
+    assert (result.exit_code, result.stdout) == (2, "") and option[0] in result.stderr

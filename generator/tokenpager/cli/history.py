@@ -16,6 +16,7 @@ from rich.console import Console
 from tokenpager.cli.options import spec_option
 from tokenpager.cli.reporting import json_option, printable
 from tokenpager.clients.prometheus import Prometheus, prometheus_of
+from tokenpager.errors import UserError
 from tokenpager.live.history.period import DAY, between, parse_moment, rfc3339
 from tokenpager.live.history.store import History, Progress, open_history
 from tokenpager.live.html import check_replaceable, save
@@ -65,7 +66,10 @@ class HistoryOptions:
     def open(self) -> Iterator[History]:
         """Raises UserError unless the server answers and holds data for the range."""
         if self.html:
+            # Before the work, which may take an hour.
             check_replaceable(self.html)
+            if not self.html.parent.is_dir():
+                raise UserError(f"{self.html}: its folder does not exist; create it, or choose another --html")
         asked = between(self.start, self.end, time.time(), 7 * DAY)
         plan = load_plan(find_spec(self.spec_path))
         with connect(self.url, plan) as prometheus, progress_bar() as progress:

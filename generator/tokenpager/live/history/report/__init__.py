@@ -134,7 +134,9 @@ def _period(history: History, task: str) -> Report:
             attainment = Attainment.of(scrapes, target)
             counts = {slo: attainment.counts(slo) for slo in target.slos}
             timelines[target.name] = Timeline(scrapes.grid, Usage(attainment), counts)
+            history.progress(task, (index + 0.4) / len(scrapes.targets))
             troubles += incidents(attainment, counts)
+            history.progress(task, (index + 0.7) / len(scrapes.targets))
             if target.tenants:
                 by_tenant[target.name] = tenant_counts.totals(attainment.counters, target.tenants)
 
