@@ -12,7 +12,7 @@ from tests.history.conftest import Verbs
 from tests.history.past import DRILL_END, DRILL_START, NOW, drill_series, stored, unix
 from tests.history.test_report import END, START, assert_agrees_with_the_ledger, fleet, spec_of
 from tests.scenarios.cases import CASES, SPEC
-from tests.scenarios.test_alerts import MINUTES, fired_together, sampled
+from tests.scenarios.test_alerts import FLEETS, MINUTES, fired_together, sampled
 from tests.stores.victoria import victoria_metrics
 from tests.support.prometheus import running_prometheus
 from tests.support.tools import monitoring_tool
@@ -38,18 +38,20 @@ def opened(tmp_path, monkeypatch):
     return store
 
 
+@pytest.mark.parametrize("kind", [None, *FLEETS])
 @pytest.mark.parametrize("name", STORES)
-def test_every_scenario_fires_as_in_an_unbroken_run_of_the_real_rules(opened, name):
+def test_every_scenario_fires_as_in_an_unbroken_run_of_the_real_rules(opened, name, kind):
+    spec, cases = FLEETS[kind] if kind else (SPEC, CASES)
     start, end = NOW - 86400, MINUTES * 60
 
     def on_the_clock(labels, values):
         is_a_time = labels["__name__"].endswith(("_timestamp_seconds", "_start_time_seconds"))
         return labels, [value + start if is_a_time and isinstance(value, int | float) else value for value in values]
 
-    columns = (on_the_clock(*each) for case in CASES for each in sampled(case.series, MINUTES, cluster=case.name))
+    columns = (on_the_clock(*each) for case in cases for each in sampled(case.series, MINUTES, cluster=case.name))
     with opened(name) as (store, verbs):
         store.load(stored(columns, start))
-        alerts = verbs.json("backtest", start, start + end, spec=SPEC)["alerts"]
+        alerts = verbs.json("backtest", start, start + end, spec=spec)["alerts"]
     found = {}
     for alert in alerts:
         key = tuple(sorted(alert["labels"].items()))
@@ -59,7 +61,7 @@ def test_every_scenario_fires_as_in_an_unbroken_run_of_the_real_rules(opened, na
             each.start,
             min(each.end + INTERVAL, end),
         )
-        for each in fired_together(2 if name == "prometheus2" else 3)
+        for each in fired_together(2 if name == "prometheus2" else 3, kind)
         if each.name != "Watchdog"
     }
     differing = [

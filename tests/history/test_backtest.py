@@ -1,7 +1,7 @@
 import pytest
 
 from tests.history.past import DRILL_END, DRILL_START, NOW, PHASES, stored, unix
-from tests.scenarios.series import only, switch, vllm
+from tests.scenarios.series import only, sampled, switch, vllm
 from tests.support.drill import recorded_drill
 from tests.support.fake_server import FakeServer
 from tests.support.promtool import UNHEARD, firings, groups_for
@@ -17,11 +17,6 @@ HOUR = 3600
 def spec_of(job, **more):
     slos = {"queue": {"signal": "queue_time", "under": "2s", "objective": "99%"}}
     return {"targets": {job: {"engine": "vllm", "urls": ["a"]}}, "slos": slos, **more}
-
-
-def sampled(samples, minutes, **labels):
-    times = [seconds / 60 for seconds in range(0, minutes * 60 + 1, 15)]
-    return [(own | labels, values) for own, values in (sample(times) for sample in samples)]
 
 
 def test_the_drill_pages_in_each_fault_and_only_then(verbs, tmp_path):

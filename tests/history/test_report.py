@@ -7,6 +7,8 @@ import pytest
 from tests.budgets.histories import SECONDS, SLOS, real_drill, simulated
 from tests.history.ledger import INTERVAL, Ledger, share_under
 from tests.history.past import DRILL_END, DRILL_START, NOW, PHASES, stored, unix
+from tests.scenarios import synthetic
+from tests.scenarios.series import sampled, series, switch
 from tests.support.drill import recorded_drill
 from tokenpager.live.history.period import Window, parse_moment
 from tokenpager.live.history.report import period_before
@@ -175,3 +177,16 @@ def test_health_checks_do_not_dilute_an_idle_sglangs_slo(verbs, prometheus):
     spec = {"targets": {"checked": {"engine": "sglang", "urls": ["a"]}}, "slos": {"queue": SLOS["queue"]}}
     (queue,) = verbs.json("report", start, start + 600, spec=spec)["slos"]
     assert (queue["events"], queue["bad"]) == (40, 40)
+
+
+def test_synthetic_checks_count_only_while_the_probe_runs(verbs, prometheus):
+    """Ten minutes of checks, three of them failing, and then ten with the probe dead."""
+    start, spec = NOW - 15 * DAY, {"targets": {"chat": synthetic.SPEC["targets"]["chat"] | {"engine": "openai"}}}
+    checks = synthetic.probe(switch("serving", 3, "failing", 6), alive=switch(1, 10.25, 0), a_minute=12)
+    prometheus.load(stored(sampled(checks + series("up", 1, job="other"), 20), start))
+    found = verbs.json("report", start, start + 1200, spec=spec)
+    assert [(each["events"], each["bad"], each["met"]) for each in found["slos"]] == [(120, 36, False), (84, 0, None)]
+    assert found["usage"][0]["coverage"] == pytest.approx(0.5) and found["total"]["requests"] is None
+    assert "Errors, 120 synthetic requests" in verbs.run("suggest", start, start + 1200, spec=spec).stdout
+    fired = [alert["name"] for alert in verbs.json("backtest", start, start + 1200, spec=spec)["alerts"]]
+    assert fired[0] == "SyntheticChecksFailing" and fired[-1] == "SyntheticChecksStopped"

@@ -140,13 +140,15 @@ class Attainment:
 
     @cached_property
     def answered_probes(self) -> ByReplica:
-        return self.counters.of_probe(names.PROBE_REQUESTS, equals("outcome", "ok"))
+        is_synthetic = self.counters.target.is_synthetic
+        return {} if is_synthetic else self.counters.of_probe(names.PROBE_REQUESTS, equals("outcome", "ok"))
 
     def _probes(self, slo: Slo) -> tuple[ByReplica, ByReplica]:
         """The probe's requests among the SLO's events, and the bad ones among those."""
         own = equals(names.SLO, slo.name)
-        if self._tells_streams(slo.signal):
-            return {}, {}  # the probe does not stream
+        # Synthetic requests are all that there is to count, and the probe's others are not streamed.
+        if self.counters.target.is_synthetic or self._tells_streams(slo.signal):
+            return {}, {}
         if slo in self.counters.target.slos and (judged := self.counters.of_probe(names.PROBE_SLO_REQUESTS, own)):
             return judged, self.counters.of_probe(names.PROBE_SLO_REQUESTS, own, equals("result", "bad"))
         if slo.signal.name == "errors":

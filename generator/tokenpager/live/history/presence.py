@@ -123,7 +123,8 @@ class Presence:
     def watched(self) -> Mapping[Group, Sequence[Stretch]]:
         """When its requests were counted, or it is known to have had no replica."""
         found: dict[Group, list[Run | Stretch]] = defaultdict(list)
-        for group, stretches in self.none_left.items():
+        # When synthetic checks end, only the probe is known to be gone.
+        for group, stretches in () if self.counters.target.is_synthetic else self.none_left.items():
             found[group] += stretches
         for model, runs in self.replicas.items():
             found[model.group] += runs

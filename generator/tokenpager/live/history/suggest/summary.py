@@ -24,6 +24,7 @@ def title(found: Suggestion) -> str:
 
 def basis(found: Suggestion) -> str:
     unit = "request" if found.signal.per_request or found.signal.share_of else "observation"
+    unit = f"synthetic {unit}" if found.target.is_synthetic else unit
     unanswered = f", of which about {found.unanswered:,.0f} got nothing" if found.unanswered >= 0.5 else ""
     return counted(round(found.events), unit) + unanswered
 
