@@ -8,6 +8,7 @@ from tokenpager.render import grafana
 
 ODD_TEXT = "$model [[target]] <b>*x*</b>"
 SIMPLE = {"targets": {"chat": {"engine": "vllm", "urls": ["a:8000"]}}, "dashboards": {"every_engine": True}}
+NO_METRICS = {"targets": {"hosted": {"engine": "openai", "urls": ["h:1"], "model": "m"}}}
 EVERYTHING = {
     "labels": {"model": "llm", "replica": "pod", "group_by": ["cluster", "region"]},
     "prometheus": {"url": "http://prometheus:9090"},
@@ -17,6 +18,7 @@ EVERYTHING = {
         "prefill": {"engine": "sglang", "urls": ["p:1"], "role": "prefill", "gpus": {"gpu": "1"}},
         "decode": {"engine": "sglang", "urls": ["d:1"], "role": "decode"},
         "small": {"engine": "llamacpp", "urls": ["s:1"]},
+        "local": {"engine": "ollama", "urls": ["o:1"], "model": "m", "canary": {"baseline": "b.json"}},
     },
     "gateways": {
         "edge": {"gateway": "litellm", "urls": ["g:1"], "targets": ["chat"]},
@@ -41,6 +43,6 @@ def every_dashboard():
     """By spec and path."""
     return {
         f"{name}/{path}": json.loads(text)
-        for name, spec in (("simple", SIMPLE), ("everything", EVERYTHING))
+        for name, spec in (("simple", SIMPLE), ("everything", EVERYTHING), ("no-metrics", NO_METRICS))
         for path, text in grafana.files(plan_of(spec)).items()
     }

@@ -332,5 +332,5 @@ def test_a_bad_prompt_file_names_its_place(tmp_path, name, text, place):
 
 
 def test_every_finding_is_a_heading_in_the_docs():
-    headings = (ROOT / "docs/canary.md").read_text().splitlines()
+    headings = (ROOT / "docs/reference/canary.md").read_text().splitlines()
     assert all(f"### {code}" in headings for code in (*canary.CAUSES, "no-logprobs", "noisy", "not-compared"))

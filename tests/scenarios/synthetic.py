@@ -24,6 +24,7 @@ def probe(state="serving", alive=1, slow=0, gpu=8, cpu=0, a_minute=4):
         samples += own("probe_state", lambda now, each=each: int(at(state, now) == each), state=each)
     for outcome in ("ok", *_OUTCOMES.values()):
         samples += own("synthetic_checks_total", checks(outcome), outcome=outcome)
+        samples += own("probe_requests_total", checks(outcome), outcome=outcome)
     samples += own("synthetic_time_to_first_token_seconds_bucket", checks("ok", unless=slow), le="10.0")
     samples += own("synthetic_time_to_first_token_seconds_bucket", checks("ok"), le="+Inf")
     samples += own("synthetic_time_to_first_token_seconds_count", checks("ok"))

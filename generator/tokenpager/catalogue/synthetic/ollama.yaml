@@ -19,3 +19,6 @@ sources:
     - metric: tokenpager_synthetic_time_per_output_token_seconds
       buckets: [[0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]]
   e2e_latency: [{metric: tokenpager_synthetic_e2e_latency_seconds, buckets: *waits}]
+
+unused:
+  any: [up, last_first_token_seconds, last_tokens_per_second, daily_requests, daily_cap]

@@ -1,4 +1,4 @@
-"""How far apart two answers are, and how far is more than noise. docs/canary.md has the reasoning.
+"""How far apart two answers are, and how far is more than noise. docs/reference/canary.md has the reasoning.
 
 A distance is the mean change of the top logprobs, in nats, over positions whose prefixes are identical.
 """

@@ -60,10 +60,10 @@ def impact_of(contract: Contract, target: Target, plan: Plan) -> Impact:
         prefix = f"{board.title.rpartition(': ')[2]} / "
         for panel in (panel for panel in board.panels if panel.origin == ("gpus" if of_gpus else "engine")):
             outcome = _either([tracer.of(query.expr) for query in panel.queries])
-            if outcome.read or not target.is_gateway:
+            if outcome.read or target.engine.kind == "engine":
                 panels[prefix + panel.title] = outcome
         for title, signals in board.left_out.items():
-            if contract.signals.keys() >= set(signals):
+            if contract.signals.keys() >= set(signals) and not target.is_synthetic:
                 panels[prefix + title] = _Outcome(State.UNSUPPORTED, frozenset(signals))
     return Impact(_items(alerts), _items(panels))
 

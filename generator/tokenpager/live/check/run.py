@@ -109,7 +109,7 @@ class Check:
                 finding = SyntheticServer(http, seen.target, plan.spec.targets[seen.target.name]).exercise(
                     self.requests
                 )
-            return replace(seen, findings=(*seen.findings, finding))
+            return replace(seen, findings=(finding,))
         # A gateway's requests may be billed, and a router takes them on another port than its metrics.
         if not (seen.address and contract.engine) or contract.engine.kind != "engine":
             return seen

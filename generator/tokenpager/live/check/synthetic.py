@@ -44,7 +44,7 @@ class SyntheticServer:
         listed = [each.name for each in self._api.models(or_fail=True)]
         if any(same_model(model, each) for each in listed):
             evidence = f"the server answers and lists {model}; it has no metrics, so synthetic requests watch it"
-            return Finding("synthetic", "info", name, evidence, "--exercise 1 sends one")
+            return Finding("synthetic", "info", name, evidence, "")
         evidence = f"the server does not list {model}" + (f", only {some(listed)}" if listed else " or any other model")
         if self.target.engine.api.dialect == "ollama":
             return Finding("model-not-listed", "error", name, evidence, "pull it, or correct the target's model")
@@ -59,13 +59,13 @@ class SyntheticServer:
             for _ in range(count - 1):
                 timed = check.send(self._api, self.http.timeout) if timed.is_complete else timed
         except NotLoaded as error:
-            return Finding("synthetic", "info", "requests", f"none was sent: {error}", "")
+            return Finding("synthetic", "info", self.target.name, f"none was sent: {error}", "")
         except Unreachable as error:
-            return Finding("exercise-failed", "error", "requests", str(error), "")
+            return Finding("exercise-failed", "error", self.target.name, str(error), "")
         if not timed.is_complete:
-            return Finding("exercise-failed", "error", "requests", timed.problem, "")
+            return Finding("exercise-failed", "error", self.target.name, timed.problem, "")
         first = f"; the last had its first token after {timed.first_token:.2f} s" if timed.first_token else ""
-        return Finding("exercised", "info", "requests", f"{count} answered{first}", "")
+        return Finding("exercised", "info", self.target.name, f"{count} answered{first}", "")
 
     def _first_accepted(self, check: SyntheticCheck) -> Timed:
         for _ in check.wordings:

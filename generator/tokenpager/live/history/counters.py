@@ -110,7 +110,9 @@ class Counters:
                 yield (host, model), rises
 
     def of_probe(self, metric: str, *matchers: Matcher) -> dict[tuple[Host, Model], Rises]:
-        """The probe's own requests to each replica."""
+        """The probe's own requests to each replica, to be taken out. Synthetic checks are all that there is."""
+        if self.target.is_synthetic:
+            return {}
         selector, start = select(metric, equals(names.TARGET, self.target.name), *matchers), self.grid.window.start
         found: dict[tuple[Host, Model], Rises] = defaultdict(lambda: defaultdict(float))
         for series in self.grid.sampled(self.prometheus, call("last_over_time", selector.over(self._step))):

@@ -55,15 +55,17 @@ class SyntheticWatcher(Watcher):
         return min(1, self.probed.settings.every / 4)
 
     def _use_turn(self) -> bool:
-        """Sends a request or starts the canary, if either is due. Returns whether it sent one."""
+        """Sends a request and starts the canary, each if it is due. Returns whether it sent the request."""
         # Our request would queue behind the canary's, and measure that.
         if self.canary and self.canary.is_running:
             return False
         with self._lock:
-            is_wanted, spare = self._schedule.wants_request(time.monotonic()), self._schedule.spare(time.monotonic())
+            is_wanted = self._schedule.wants_request(time.monotonic())
         if is_wanted:
             self._ask()
-        elif self.canary and self._schedule.state == ProbeState.SERVING and not self._schedule.is_retrying:
+        if self.canary and self._schedule.state == ProbeState.SERVING and not self._schedule.is_retrying:
+            with self._lock:
+                spare = self._schedule.spare(time.monotonic())
             self.canary.start_if_due(allowed=spare - _KEPT_FROM_CANARY)
         return is_wanted
 
@@ -126,12 +128,13 @@ class OllamaWatcher(SyntheticWatcher):
             self._rest()
         # Without its retries, one failure would stand until the next client came.
         if model and not is_loading and (self._keep_alive.is_in_use or self._schedule.is_retry_due(time.monotonic())):
-            if self._use_turn():
-                self._keep_alive.we_asked()
-                return min(_SETTLE_SECONDS, poll)
+            has_asked = self._use_turn()
             if self.canary and self.canary.is_running:
                 self._keep_alive.saw(None)
-        elif self._schedule.skip_check(time.monotonic()) and self._schedule.state in FINE:
+            elif has_asked:
+                self._keep_alive.we_asked()
+                return min(_SETTLE_SECONDS, poll)
+        elif not is_ours and self._schedule.skip_check(time.monotonic()) and self._schedule.state in FINE:
             # Otherwise only an idle server's failures would count towards its availability.
             self._measured.count(Outcome.OK)
             self._rest()

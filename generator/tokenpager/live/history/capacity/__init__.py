@@ -83,6 +83,8 @@ def capacity(
 ) -> list[Capacity]:
     """`rate` is in requests a second, and `factor` multiplies the last day's highest rate."""
     plan = history.plan
+    if not plan.engine_targets:
+        raise UserError("no target of the spec is an engine with metrics, so nothing shows how much it can serve")
     if target and target not in (known := [each.name for each in plan.engine_targets]):
         raise UserError(f"--target {target} is not among the spec's targets; {suggest(target, known)}")
     targets = [each for each in plan.engine_targets if each.name in history.starts and target in (None, each.name)]
