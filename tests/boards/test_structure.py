@@ -18,6 +18,7 @@ DASHBOARDS = every_dashboard()
 EXPORTERS = sorted(load_catalogue().engines)
 ENGINES = [name for name in EXPORTERS if load_catalogue().engines[name].kind == "engine"]
 UIDS = {value for name, value in vars(names).items() if name.startswith("BOARD_")}
+OPTIONAL_UIDS = {names.BOARD_GATEWAYS, names.BOARD_TENANTS, names.BOARD_SYNTHETIC}
 # These only feed rules and other panels.
 INTERNAL_SIGNALS = {"completions", "first_tokens", "progress", "response_time", "awake", "start_time"}
 
@@ -89,7 +90,7 @@ def test_every_signal_that_an_engine_has_is_on_a_panel_and_no_other(engine):
 
 
 def test_uids_are_stable_and_never_clash():
-    for spec, uids in ((SIMPLE, UIDS - {names.BOARD_GATEWAYS, names.BOARD_TENANTS}), (EVERYTHING, UIDS)):
+    for spec, uids in ((SIMPLE, UIDS - OPTIONAL_UIDS), (EVERYTHING, UIDS)):
         for render in (grafana.portable, grafana.recorded):
             assert {dashboard["uid"] for dashboard in render(plan_of(spec)).values()} == uids
     side_by_side = [d for path, d in DASHBOARDS.items() if path.startswith("simple") and "/recorded/" not in path]

@@ -192,7 +192,7 @@ class View(ABC):
         return self.plan.catalogue.signals[name]
 
     def has(self, *signals: str) -> bool:
-        return any(target.has(*signals) for target in self.targets)
+        return not signals or any(target.has(*signals) for target in self.targets)
 
     def line(self, signal: str, name: str = "", labels: Labels = ()) -> Queries:
         kept = (*(labels or self.model), *filter(None, [self.signal(signal).breakdown]))
