@@ -23,7 +23,9 @@ def row(title: str, *panels: Panel) -> Row:
 
 
 def chart(title: str, unit: str, description: str, *queries: Queries, width: int = 8) -> Panel:
-    return Panel("chart", title, unit, description, sum(queries, ()), width=width)
+    lines = sum(queries, ())
+    tones = {word: tone for word, tone in FAULT_TONES.items() if any(line.legend.endswith(word) for line in lines)}
+    return Panel("chart", title, unit, description, lines, width=width, tones=tones)
 
 
 def distribution(view: View, signal: str, advice: str, width: int = 8) -> Panel:

@@ -76,7 +76,7 @@ def _verdicts(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
             "Responses that failed after any retry. A client's own 4xx or rate limit is no failure. When it is high "
             "while the engines are green, read the gateway's log.",
             gateway.possible(gateway.share("errors")),
-            levels=((0, "good"), (0.01, "warning"), (0.05, "bad")),
+            levels=((0, "plain"), (0.01, "warning"), (0.05, "bad")),
         ),
     )
 

@@ -6,7 +6,6 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.monitors.boards.common import (
     BOUNDS,
-    FAULT_TONES,
     OUR_FAULTS,
     OUR_WATCHDOG,
     chart,
@@ -237,7 +236,7 @@ def _latency(view: View) -> tuple[Panel, ...]:
 
 
 def _responses(view: View) -> Panel:
-    responses = chart(
+    return chart(
         "Responses",
         "requests/s",
         "Responses with any status, and those among them that failed or that the client gave up on. When many are "
@@ -246,4 +245,3 @@ def _responses(view: View) -> Panel:
         view.line("errors", "failed"),
         view.abandoned(),
     )
-    return replace(responses, tones=FAULT_TONES)
