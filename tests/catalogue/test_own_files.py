@@ -43,7 +43,7 @@ def test_two_signals_give_a_small_bundle_that_says_what_is_left_out(tmp_path):
     assert_prometheus_loads(tmp_path)
     rules = (tmp_path / "alerts/target-chat.yml").read_text()
     assert "alert: ReplicasBelowMinimum" in rules and "alert: KvCacheFull" not in rules
-    assert "mine gets no KvCacheFull, for lack of kv_cache_usage" in result.output
+    assert "mine gets no KvCacheFull alert, as it lacks the signal kv_cache_usage" in result.output
     for folder in ("dashboards", "dashboards/recorded"):
         board = json.loads((tmp_path / folder / "scheduler.json").read_text())
         titles = [panel["title"] for panel in board["panels"]]

@@ -14,7 +14,7 @@ import pytest
 from tests.docs.test_links import tokens
 from tests.support.browser import chromium, opened
 from tests.support.tools import ROOT, wait_until
-from tests.view.support import panel, settled, tiles
+from tests.view.support import panel, settled
 from tokenpager.cli import main
 from tokenpager.spec import parse_spec
 
@@ -93,9 +93,10 @@ def test_the_tutorial(tmp_path):
             ("1", "tokenpager diagnose"),
         ]
         shown("PAGE, firing: SloBurnSevere", 30)
-        assert "Engine stalled" in done.stdout
+        assert "--max-num-seqs" in done.stdout
 
         (snapshot,) = tmp_path.glob("*/incident.html")
         with opened(browser, snapshot.as_uri()) as page:
-            assert tiles(panel(page, "Status")) == {"chat smol": ["Paging", "red"]}
+            words = panel(page, "Status over time").locator(".legend").inner_text()
+            assert all(word in words for word in ("Serving", "No progress", "Missing its SLO", "Paging"))
         assert {"alerts", "dashboards", "docker-compose.yml"} <= {path.name for path in snapshot.parent.iterdir()}

@@ -114,7 +114,7 @@ def _show(screen: Screen, notification: Notification) -> None:
         facts = {
             "Model": labels.get(screen.stack.plan.labels.model),
             "What": annotations.get("summary"),
-            "Value": annotations.get("value"),
+            "Value": annotations.get("value") if alert["status"] == "firing" else None,
             "Runbook": annotations.get("runbook_url"),
             "Dashboard": board_since(annotations["dashboard_url"], began),
         }

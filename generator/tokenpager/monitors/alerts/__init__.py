@@ -81,7 +81,8 @@ def left_out(plan: Plan) -> list[str]:
                 reason = f"{signal}: {target.engine.why_lacking(signal)}"
                 alerts.setdefault((target.engine.title, reason), {})[name] = None
     return [
-        f"{title} gets no {' or '.join(listed)}, for lack of {reason}" for (title, reason), listed in alerts.items()
+        f"{title} gets no {' or '.join(listed)} alert, as it lacks the signal {reason}"
+        for (title, reason), listed in alerts.items()
     ]
 
 

@@ -64,8 +64,8 @@ def _history(view: View) -> Panel:
         "timeline",
         "Status over time",
         "count",
-        "When the colour changes, the trouble began or ended: look for what changed at that moment in the charts "
-        "below. A gap means that nothing was known.",
+        "When the colour changes, look in the charts below for what changed just before: trouble takes a minute or "
+        "two to show here. A gap means that nothing was known.",
         (Query(view.status_in_step(), legend(view.model)),),
         width=8,
         states=WORDS,
