@@ -64,7 +64,7 @@ def share_of_most(elapsed):
 
 class Run:
     def __init__(self, mix, engine, bench):
-        self.mix, self.engine, self.bench, self.random = mix, engine, bench, random.Random(1)
+        self.mix, self.engine, self.bench, self.random = mix, engine, bench, random.Random()
         self.data = {"mix": asdict(mix), "flags": FLAGS, "scrapes": [], "load_test": []}
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=0)
         self.http = httpx.AsyncClient(base_url=engine.url, trust_env=False, timeout=90, limits=limits)
@@ -92,14 +92,13 @@ class Run:
         """It only sets the scale of the loads, and is not part of the history."""
 
         async def client():
-            sent = 0
             while time.time() < start + seconds:
                 await self.send()
-                sent += 1
-            return sent
+                finished.append(time.time())
 
-        start = time.time()
-        return sum(await asyncio.gather(*(client() for _ in range(24)))) / (time.time() - start)
+        start, finished = time.time() + 5, []  # once the batch is full
+        await asyncio.gather(*(client() for _ in range(24)))
+        return sum(start <= at < start + seconds for at in finished) / seconds
 
     async def history(self, most):
         start = due = time.time()
@@ -132,8 +131,8 @@ class Run:
         print(f"At most {most:.2f} requests/s", flush=True)
         await asyncio.sleep(2 * SCRAPE_INTERVAL)
         await self.history(most)
-        for seed, share in enumerate(LADDER, 1):
-            await asyncio.to_thread(self.load_test, round(most * share, 3), seed)
+        for share in LADDER:
+            await asyncio.to_thread(self.load_test, round(most * share, 3), self.random.randrange(2**31))
         scraper.cancel()
 
 

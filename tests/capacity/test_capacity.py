@@ -180,7 +180,7 @@ def test_an_engine_without_latencies_says_so(prometheus, verbs, job):
 def test_the_range_is_ordered_and_within_the_loads_seen(seed):
     chance = random.Random(seed)
     knee, loads = chance.uniform(0, 12), [chance.uniform(1, 10) for _ in range(chance.randrange(3, 200))]
-    limit = find_limit([Point(load, chance.randrange(20, 90) * (load > knee), 100) for load in loads], 0.05)
+    limit = find_limit([Point(load, chance.randrange(20, 90) * (load > knee), 100) for load in loads], 0.05, 300)
     if limit.kind == "found":
         assert limit.low < limit.estimate < limit.high
         assert min(loads) <= limit.estimate <= max(loads)

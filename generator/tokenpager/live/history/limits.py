@@ -47,6 +47,11 @@ def kv_cache(before: Samples, now: Samples) -> Pressure | None:
     return Pressure("kv-cache", 0.5 + min(1, 2 * each), " ".join(facts))
 
 
+def fills_a_budget(step_tokens: float) -> bool:
+    """Budgets are powers of two by default, and a mean gets this near one only if nearly every step is full."""
+    return step_tokens >= _LEAST_USUAL_BUDGET and step_tokens / 2 ** math.ceil(math.log2(step_tokens / 1.01)) >= 0.97
+
+
 def token_budget(fleet: Fleet, before: Samples, now: Samples) -> Pressure | None:
     """vLLM books a chunked prompt in the step that ends it, so steps never pile up at the budget in the histogram.
 
@@ -65,9 +70,7 @@ def token_budget(fleet: Fleet, before: Samples, now: Samples) -> Pressure | None
     # A prompt that fits one step makes that step long. A chunked one leaves steps as they were, and takes more.
     chunked = steps >= 2.5 and steps * size >= 0.8 * now.uncached_prompt
     unexplained = growth(usual_steps, steps) / max(1, growth(before.uncached_prompt, now.uncached_prompt))
-    # Budgets are powers of two by default, and a mean gets that near one only if nearly every step is full.
-    full = size >= _LEAST_USUAL_BUDGET and size / 2 ** math.ceil(math.log2(size / 1.005)) >= 0.97
-    queues = queued >= 0.3 and ((chunked and has_room) or full)
+    queues = queued >= 0.3 and ((chunked and has_room) or fills_a_budget(size))
     if not (queues or (chunked and unexplained >= 2.5)) or prompt_share < 0.4:
         return None
     usual_size = f" ({words.figure(usual)} in the baseline)" if (usual := before.mean("iteration_tokens")) else ""

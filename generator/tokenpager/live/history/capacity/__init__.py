@@ -113,11 +113,13 @@ def judge(observed: Observed, end: float) -> Capacity:
     alike = list(_of_mix(observed.blocks, mix))
     incidents = _incidents(alike, slos)
     blocks = [block for block in alike if id(block) not in incidents]
-    judged = [(slo, find_limit(points(blocks, slo), budget(slo))) for slo in slos]
+    judged = [(slo, find_limit(points(blocks, slo), budget(slo), observed.block_seconds)) for slo in slos]
     limits = sorted(((slo, limit) for slo, limit in judged if limit), key=lambda pair: _tightness(pair[1]))
     bottleneck = None
     if limits and (first := limits[0][1]).kind != "at least":
-        broken = [b for b in blocks if b.load >= (first.estimate or 0) and _miss_share(b, limits[0][0]) > 0]
+        broken = [
+            b for b in blocks if b.load >= (first.low or 0) and _miss_share(b, limits[0][0]) > budget(limits[0][0])
+        ]
         bottleneck = find_bottleneck(observed.fleet.engine, broken, observed.blocks)
     peak = max(_last_day(observed, end), key=lambda each: each.rate / each.replicas, default=None)
     notes = [

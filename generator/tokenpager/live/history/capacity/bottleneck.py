@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tokenpager.live.history import words
 from tokenpager.live.history.capacity.blocks import Block
 from tokenpager.live.history.diagnose.causes import general_advice
-from tokenpager.live.history.limits import FULL
+from tokenpager.live.history.limits import FULL, fills_a_budget
 from tokenpager.model import Engine
 
 _TITLES = {
@@ -39,9 +39,7 @@ def find_bottleneck(engine: Engine, broken: Sequence[Block], every: Sequence[Blo
 
 
 def _judged(engine: Engine, broken: Sequence[Block], every: Sequence[Block]) -> tuple[str, str]:
-    totals: Counter[str] = Counter()
-    for block in broken:
-        totals.update(block.totals)
+    totals = _totals(broken)
     queue_time, prefill = (
         totals[f"{part}_sum"] / (totals[f"{part}_count"] or 1) for part in ("queue_time", "prefill_time")
     )
@@ -64,11 +62,26 @@ def _judged(engine: Engine, broken: Sequence[Block], every: Sequence[Block]) -> 
     # The gauge is read just after requests end, so a full batch often shows a free place or two.
     at_most = sum(running >= min(most - 1, 0.95 * most) for running, _ in queued) / len(queued)
     batch = f"In {words.share(at_most)} of the samples with a queue, the batch was at or near its largest, {most:,.0f}."
-    if at_most >= 0.6:
-        return "sequence-limit", f"{waited}{batch} {cache}"
-    if tokens := totals["iteration_tokens_sum"]:
-        size, prompts = tokens / totals["iteration_tokens_count"], 1 - totals["generation_tokens"] / tokens
-        if prompts >= 0.4:
-            steps = f"An engine step held {words.figure(size)} tokens on average, {words.share(prompts)} from prompts."
-            return "token-budget", f"{waited}{steps} {batch} {cache}"
-    return "unknown", f"{waited}{batch} {cache}"
+    longest = max(len(block.queued) for block in broken)
+    busiest = _totals([block for block in broken if len(block.queued) == longest])
+    tokens = busiest["iteration_tokens_sum"]
+    size, prompts = (
+        (tokens / busiest["iteration_tokens_count"], 1 - busiest["generation_tokens"] / tokens) if tokens else (0, 0)
+    )
+    # Full steps admit requests at a steady pace, so the batch then keeps a steady size too, below its limit.
+    if prompts >= 0.4 and (at_most < 0.6 or fills_a_budget(size)):
+        steps = (
+            f"With a queue, a step held {words.figure(size)} tokens on average, {words.share(prompts)} from prompts."
+        )
+        return "token-budget", f"{waited}{steps} {cache}"
+    if at_most < 0.6:
+        return "unknown", f"{waited}{batch} {cache}"
+    doubt = f" If your limit is above {most:,.0f}, the prefill budget binds instead." if prompts >= 0.4 else ""
+    return "sequence-limit", f"{waited}{batch} {cache}{doubt}"
+
+
+def _totals(blocks: Sequence[Block]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for block in blocks:
+        totals.update(block.totals)
+    return totals

@@ -4,6 +4,7 @@ Misses are taken to grow with the load, and nothing else is assumed about the cu
 crosses the error budget at the load above which misses exceed the budget by the most, so that is what is looked for.
 """
 
+import math
 import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -37,8 +38,8 @@ def needed(budget: float) -> int:
     return round(3 / budget)
 
 
-def find_limit(points: Iterable[Point], budget: float) -> Limit | None:
-    """None if there are too few observations to tell."""
+def find_limit(points: Iterable[Point], budget: float, seconds: float) -> Limit | None:
+    """Each point is a mean over `seconds`. None if there are too few observations to tell."""
     falling = sorted((point for point in points if point.total), reverse=True)
     broken = _broken(falling, budget, repeat(1.0))
     if sum(point.bad for point in falling[:broken]) < _FEWEST_MISSES:
@@ -54,7 +55,9 @@ def find_limit(points: Iterable[Point], budget: float) -> Limit | None:
     low, high = quantiles(held, n=20, method="inclusive")[0], quantiles(broke, n=20, method="inclusive")[-1]
     if not median(counts):
         return Limit("at least", low, None, None)
-    return Limit("found", min(low, estimate * (1 - _LEAST_DOUBT)), estimate, max(high, estimate * (1 + _LEAST_DOUBT)))
+    # Steady traffic exceeds its own rate in some blocks by chance, the more so the fewer requests a block holds.
+    doubt = min(max(_LEAST_DOUBT, 2 / math.sqrt(estimate * seconds)), 0.5)
+    return Limit("found", min(low, estimate * (1 - doubt)), estimate, max(high, estimate * (1 + _LEAST_DOUBT)))
 
 
 def _broken(falling: Sequence[Point], budget: float, weights: Iterable[float]) -> int:
