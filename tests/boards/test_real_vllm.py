@@ -41,7 +41,9 @@ def value_in(page, name):
 def test_every_panel_that_this_server_can_fill_has_data(prometheus, which):
     found = survey(PLAN, which, prometheus, ZERO, END)
     assert len(found.filled) >= 50
-    assert found.empty_of_the_engine == {
+    # The usual speed comes from a rule that reads its own results, which `record` cannot evaluate.
+    assert found.empty_of_the_engine - {"replicas: Time per token, against the usual"} == {
+        "replicas: Corrupted answers",
         "scheduler: Speculative decoding: acceptance",
         "replicas: KV-transfer failures",
     }

@@ -79,7 +79,12 @@ STALLS = [
     quiet("a long llama.cpp request", "EngineStalled", llamacpp(600)),
     Case("hang while busy", vllm(**FROZEN), {"EngineStalled": WITHIN_2M}, ends_by=11),
     Case("hang with a queue", vllm(**FROZEN, waiting=4, abandoned=after(0, 60, 10)), {"EngineStalled": WITHIN_2M}),
-    Case("hang with gauges at zero", idle_vllm(abandoned=after(0, 12, 10)), {"EngineStalled": WITHIN_2M}, ends_by=12),
+    Case(
+        "hang with gauges at zero",
+        idle_vllm(abandoned=after(0, 12, 10), requests=switch(0, 10, 12)),
+        {"EngineStalled": WITHIN_2M},
+        ends_by=10.25,
+    ),
     Case("SGLang hangs", sglang(after(600, 0)), {"EngineStalled": WITHIN_2M}),
     Case("llama.cpp hangs", llamacpp(after(600, 0)), {"EngineStalled": WITHIN_2M}),
     Case(

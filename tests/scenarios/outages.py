@@ -55,7 +55,7 @@ SILENCE = [
     *(Case(f"two minutes without a sample of {e}", silent(busy, 5, 7), BLIND, ends_by=7) for e, busy in BUSY.items()),
     Case("a dropped scrape job", silent(vllm(waiting=3), 5), BLIND, lasts_until=17),
     Case("one of two falls silent", vllm(job="pair") + silent(vllm("b", job="pair"), 5), BLIND, lasts_until=17),
-    Case("the probe falls silent too", silent(vllm(job="probed") + probe(), 5, 8), BLIND, ends_by=8),
+    Case("the probe falls silent too", silent(vllm(job="probed") + probe(), 5, 7), BLIND, ends_by=7),
     Case("one model of two falls silent", vllm() + silent(vllm("b", "other"), 5), {"ModelVanished": WITHIN_3M}),
     Case(
         "a silent probe vouches for nothing",
@@ -97,6 +97,12 @@ PREFILL = [
         for left in ("finished", "cancelled")
     ),
     quiet(
+        "two long prefills, with a whole answer between two scrapes",
+        "EngineStalled",
+        idle_vllm(running=switch(0, 4, 1, 7), requests=after(0, 4, 5.25))
+        + series("vllm:time_to_first_token_seconds_count", Counter(after(0, 4, 5.25)), **OWN),
+    ),
+    quiet(
         "a long prefill in which the probe times out",
         "EngineStalled",
         prefill(7, "probed", abandoned=after(0, 4, 7))
@@ -113,7 +119,7 @@ PREFILL = [
     Case("clients give up within the allowance", prefill(10, abandoned=after(0, 12, 10)), {"EngineStalled": (5, 6.5)}),
     Case(
         "clients give up on a hang with gauges at zero, and then stay away",
-        idle_vllm(abandoned=after(0, 12, 8)),
+        idle_vllm(abandoned=after(0, 12, 9)),
         {"EngineStalled": (5, 6.5)},
         lasts_until=17,
     ),

@@ -19,6 +19,7 @@ PAGES = {
     ("hang", "EngineStalled"),
     ("crash", "ReplicasBelowMinimum"),
     ("errors", "RequestsFailing"),
+    ("errors", "ErrorRateSevere"),
     ("queue", "SloBurnSevere"),
     ("impatient", "ClientsGivingUp"),
     ("vanish", "TargetVanished"),

@@ -14,6 +14,7 @@ from tests.support.panels import SETS, Viewer, panels_of
 from tests.support.prometheus import running_prometheus, scraped_series, with_staleness
 from tests.support.promtool import UNHEARD
 from tests.support.specs import plan_of
+from tests.support.tools import wait_until
 from tokenpager.model import AlertingRule
 from tokenpager.monitors import rule_files
 
@@ -36,6 +37,7 @@ def both_holding(series, plan, end, folder, only=None):
         prometheus.load(series)
         prometheus.record(plan, START, end, only)
         store.load(loaded)
+        wait_until(lambda: store.query("up", end), 60, "the store to index the series")
         yield prometheus, store
 
 

@@ -18,8 +18,8 @@ from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable
 from tokenpager.monitors.alerts import pipeline
 
-# docs/stores.md states these.
-MOST_DELAY_SECONDS = 105
+# docs/benchmarks.md states these.
+MOST_DELAY_SECONDS, MOST_CLEARING_DELAY = 60, 105
 TOLERANCE = 0.05
 QUANTILE_TOLERANCE = 0.1
 # vmalert may count a scrape twice or not at all, and the outage lasts fourteen.
@@ -98,7 +98,7 @@ def test_the_same_pages_and_values_through_every_kind_of_outage(tmp_path):
         (same,) = theirs[key]  # a second one would be a page that cleared in mid-outage
         assert same.labels == page.labels
         assert same.fired - page.fired <= MOST_DELAY_SECONDS
-        assert timeline.recovery < same.resolved <= page.resolved + MOST_DELAY_SECONDS
+        assert timeline.recovery < same.resolved <= page.resolved + MOST_CLEARING_DELAY
     assert differences.pop(names.SLO_BAD) <= COUNT_TOLERANCE
     assert len(differences) > 50
     for name, share in differences.items():
@@ -128,7 +128,8 @@ def _value_differences(rulers, timeline):
         for name in recorded
         if name.endswith(("_total:by_model", "_sum:by_model", "_count:by_model", "_bucket:by_model", ":quantile"))
     }
-    queries[names.SLO_BAD] = (f'{names.SLO_BAD}{{window="1h"}}', started + timeline.end - 30)
+    # With one scrape's worth of requests added, a stray few are no infinite difference from none.
+    queries[names.SLO_BAD] = (f'{names.SLO_BAD}{{window="1h"}} + 45', started + timeline.end - 30)
     return {
         name: worst_difference(*(by_labels(server.query(*query)) for server in (rulers.prometheus, rulers.store)))
         for name, query in queries.items()

@@ -89,8 +89,8 @@ def _downtime(scope: Scope) -> Iterator[RecordingRule]:
 
     def lasted(steps: int) -> Expr:
         missed = scope.own(names.SLO_MISSED_RATE)
-        evaluations = call("count_over_time", missed.over(timing.span(steps)))
-        return missed.and_(evaluations.at_least(steps * timing.step // timing.interval))
+        # A count of its samples would fall short under vmalert, which does not see the newest.
+        return missed.and_(missed.offset(duration(steps * timing.step - timing.interval)))
 
     # The step that shows it to be an outage also makes up for those before.
     bad = lasted(DOWN_STEPS + 1).or_(lasted(DOWN_STEPS) * DOWN_STEPS)

@@ -51,7 +51,7 @@ def rank_stalled(scope: Scope) -> Iterator[Condition]:
         gauges = (scope.copy(name) for name in scope.having(("running", "waiting")))
         held = by("max", rank, any_of(_over_allowance(scope, "min_over_time", gauge).above(0) for gauge in gauges))
         frozen = scope.own(names.RANK_QUIET) * held
-        others_work = _moved(scope, scope.copy("progress"))
+        others_work = _moved(scope, scope.copy("progress")).unless(scope.own(names.RANK_QUIET)).on(*rank)
         yield Condition(
             _while_heard(scope, frozen.on(*rank).and_(others_work).on(*scope.replica)),
             scope.plan.timing.step,

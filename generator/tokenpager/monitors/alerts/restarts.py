@@ -23,8 +23,11 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     # One sample for each restart: the requests that the replica held when it went down.
     before = scope.own(names.REPLICA_LOAD).over(SETTLING).offset(duration(2 * scope.plan.timing.step))
     held = call("last_over_time", before).or_(scope.own(names.REPLICA_EXPORTING) * 0)
-    yield scope.record(names.REPLICA_LOST, held.and_(scope.own(names.REPLICA_RESTARTED)).on(*scope.host))
     restarts = scope.own(names.REPLICA_LOST)
+    # vmalert may show the signs of one restart in several evaluations.
+    counted = call("last_over_time", restarts.over(scope.plan.timing.window(2)))
+    new = scope.own(names.REPLICA_RESTARTED).unless(counted).on(*scope.host)
+    yield scope.record(names.REPLICA_LOST, held.and_(new).on(*scope.host))
     often = call("count_over_time", restarts.over(WINDOW)).at_least(RESTARTS)
     yield scope.record(names.REPLICA_CRASHES, often.and_(call("count_over_time", restarts.over(SETTLING))))
 
@@ -34,7 +37,9 @@ def _signs_of_restart(scope: Scope) -> Iterator[Expr]:
     start, progress = scope.copy("start_time"), scope.copy("progress")
     if scope.target.has("start_time"):
         never_earlier = call("resets", start.over(SETTLING)).equal_to(0)
-        yield start.and_(call("idelta", start.over(SETTLING)).above(1)).and_(never_earlier)
+        # VictoriaMetrics takes a series' first sample for a rise from 0.
+        later = start.above(call("min_over_time", start.over(SETTLING)))
+        yield later.and_(call("idelta", start.over(SETTLING)).above(1)).and_(never_earlier)
     if scope.target.has("progress"):
         was_down = call("min_over_time", scope.scrapes.over(scope.plan.timing.window(4))).equal_to(0)
         reset = progress.and_(call("idelta", progress.over(SETTLING)).below(0)).and_(was_down).on(*scope.host)

@@ -30,7 +30,9 @@ def lost(scope: Scope) -> Expr:
 
 
 def of_replicas(scope: Scope) -> Iterator[RecordingRule]:
-    yield scope.record(names.REPLICA_SCRAPED_AT, scope.reader.scraped_at())
+    # VictoriaMetrics goes on giving the time of a series that has ended.
+    scraped_at = scope.reader.scraped_at().and_(scope.reader.present()).on(*scope.host)
+    yield scope.record(names.REPLICA_SCRAPED_AT, scraped_at)
     age = (call("time") - scope.own(names.REPLICA_SCRAPED_AT)).above(_tolerated(scope))
     yield scope.record(names.REPLICA_SILENT, age.and_(scope.own(names.REPLICA_EXPORTING)).on(*scope.host))
 

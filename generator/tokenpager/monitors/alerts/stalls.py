@@ -55,8 +55,17 @@ def _change(scope: Scope, series: Selector) -> Expr:
     return call("idelta", series.over(_memory(scope)))
 
 
-def _lasted(scope: Scope, steps: int) -> Expr:
-    return scope.own(names.REPLICA_STILL).above(steps * scope.plan.timing.step - SLACK_SECONDS)
+def _lasted(scope: Scope, steps: int, still: Expr | None = None) -> Expr:
+    return (still or scope.own(names.REPLICA_STILL)).above(steps * scope.plan.timing.step - SLACK_SECONDS)
+
+
+def _still(scope: Scope, since: Expr) -> Expr:
+    still = call("abs", (since - scope.own(names.REPLICA_SCRAPED_AT)).on(*scope.host).group_left())
+    return still.and_(scope.copy("progress")).on(*scope.replica)
+
+
+def _last_move(scope: Scope) -> Expr:
+    return call("last_over_time", scope.own(names.REPLICA_MOVED_AT).over(_memory(scope)))
 
 
 def _memory(scope: Scope) -> str:
@@ -87,9 +96,7 @@ def _stillness(scope: Scope) -> Iterator[RecordingRule]:
 
     watched = by("group", scope.replica, scope.copy("progress"))
     first_seen = (watched * call("min_over_time", scraped_at.over(memory))).on(*scope.host).group_left()
-    since = call("last_over_time", scope.own(names.REPLICA_MOVED_AT).over(memory)).or_(first_seen).on(*scope.replica)
-    still = call("abs", (since - scraped_at).on(*scope.host).group_left())
-    yield scope.record(names.REPLICA_STILL, still.and_(scope.copy("progress")).on(*scope.replica))
+    yield scope.record(names.REPLICA_STILL, _still(scope, _last_move(scope).or_(first_seen).on(*scope.replica)))
     yield scope.record(
         names.REPLICA_QUIET, unless_asleep(scope, by("group", scope.replica, _lasted(scope, QUIET_STEPS)))
     )
@@ -101,12 +108,16 @@ def _decoding(scope: Scope) -> Iterator[RecordingRule]:
     estimates: list[Expr] = [running.equal_to(0)]
     if scope.target.has("time_to_first_token", "completions"):
         # On vLLM, only the 2xx responses include the streams that their clients dropped.
-        ended = any_of(_total(scope, scope.copy(name)) for name in scope.having(("accepted", "completions")))
+        endings = [scope.copy(name) for name in scope.having(("accepted", "completions"))]
+        ended = any_of(_total(scope, counter) for counter in endings)
         begun = ("first_tokens",) if scope.target.has("first_tokens") else ("time_to_first_token", "_count")
         yield scope.record(names.REPLICA_STREAMS, _total(scope, scope.copy(*begun)) - ended)
         # That difference drifts, so only its last change is used: the batch before it, plus the streams gained.
-        arrived = _total(scope, _change(scope, scope.copy("running")))
-        estimates.append((running - arrived + _change(scope, scope.own(names.REPLICA_STREAMS))).on(*scope.replica))
+        before = running - _total(scope, _change(scope, scope.copy("running")))
+        gained = _total(scope, _change(scope, scope.own(names.REPLICA_STREAMS)))
+        # That batch may have been in prefill itself, and then so may a lone request that has replaced it.
+        replaced = any_of(_total(scope, _change(scope, counter)) for counter in endings).at_least(before)
+        estimates += [gained.at_most(0).and_(running.equal_to(1)).and_(replaced), before + gained]
     elif scope.target.has("completions"):
         # A request that took the place of a finished one may be in prefill.
         estimates.append(running - _total(scope, _change(scope, scope.copy("completions"))).above(0).as_bool())
@@ -136,8 +147,10 @@ def _stalled_by_metrics(scope: Scope) -> Iterator[Expr]:
         # Gauges can go stale, and the probe looks more often than Prometheus.
         if scope.target.probed:
             replicas = replicas.unless(scope.probe_state(*unless_probe_says)).on(*scope.host)
-        return replicas
+        return replicas.and_(watched)
 
+    # vmalert sees that a replica is back before it sees its progress.
+    watched = call("count_over_time", load.over(timing.window(4))).at_least(3 * timing.step // timing.interval)
     steps = max(allowance // timing.step + 1, DECODING_STEPS)
     held = call("min_over_time", load.over(timing.window(steps))).above(0)
     yield stalled(_lasted(scope, steps).and_(held), ProbeState.SERVING)
@@ -145,7 +158,9 @@ def _stalled_by_metrics(scope: Scope) -> Iterator[Expr]:
     # The offset leaves out progress that the clock has yet to see: vmalert shows each rule's result late.
     decoding = scope.own(names.REPLICA_DECODING).over(_memory(scope)).offset(duration(2 * timing.step))
     interrupted = call("last_over_time", decoding).above(0).and_(throughout(scope.plan, load))
-    yield stalled(_lasted(scope, DECODING_STEPS).and_(interrupted), ProbeState.SERVING, ProbeState.WAITING)
+    # Read from the recorded series, the time would reach vmalert an interval later.
+    halted = _lasted(scope, DECODING_STEPS, _still(scope, _last_move(scope)))
+    yield stalled(halted.and_(interrupted), ProbeState.SERVING, ProbeState.WAITING)
 
     if _given_up(scope):
         given_up = scope.own(names.REPLICA_GIVEN_UP)
