@@ -10,11 +10,12 @@ from pathlib import Path
 
 from tests.support.engines import vllm
 from tests.support.stack import running_up
-from tests.support.tools import ROOT, free_port
+from tests.support.tools import ROOT, free_port, wait_until
 from tokenpager.clients.http import Http
 from tokenpager.errors import UserError
 from tokenpager.live.demo.engine import SERVED_NAME
 from tokenpager.live.demo.traffic import traffic
+from tokenpager.live.scrape import parse_scrape
 from tokenpager.monitors.alerts import ALERTS
 
 PROBED, UNPROBED = STACKS = ("with the probe", "rules alone")
@@ -67,19 +68,33 @@ class Rig:
     def users(self, users=None):
         return traffic(self.url, SERVED_NAME, users)
 
+    def await_decoding(self):
+        def tokens():
+            return sum(
+                sample.value for sample in parse_scrape(page_of(self.url)).series["vllm:generation_tokens_total"]
+            )
+
+        before = tokens()
+        wait_until(lambda: tokens() > before + 10, 60, "the engine to decode", pause=0.25)
+
     def expect(self, drill, since, receiver, alerts, within, stacks=STACKS):
-        """Each stack must notify of one of `alerts`, which must have fired at most `within` seconds after `since`."""
+        """Each stack must notify of one of `alerts`, which must have fired at most `within` seconds after `since`.
+
+        Returns those seconds, by stack.
+        """
+        delays = {}
         for stack, found in self._await(since, within + DELIVERY_SECONDS, receiver, "firing", alerts, stacks).items():
             if not found:
                 self.fault(f"{drill}, {stack}: no {receiver} for {alerts}")
                 continue
             self._accounted.append(found)
             alert = next(alert for alert in found.subjects if alert["labels"]["alertname"] in alerts)
-            fired = datetime.fromisoformat(alert["startsAt"]).timestamp() - since
+            fired = delays[stack] = datetime.fromisoformat(alert["startsAt"]).timestamp() - since
             times = {"fired": round(fired), "delivered": round(found.at - since)}
             self.note(drill=drill, stack=stack, receiver=receiver, alerts=found.names, **times, alert=alert)
             if fired > within:
                 self.fault(f"{drill}, {stack}: fired after {fired:.0f} s, not within {within} s")
+        return delays
 
     def expect_resolved(self, drill, since, within=120):
         """Under any name: the alert that ends last may be one that the first had held back."""
@@ -125,7 +140,7 @@ class Rig:
 
 
 @contextmanager
-def running_rig(name, folder):
+def running_rig(name, folder, engine="vllm"):
     """The stacks start before the engine, so a page during model loading would fail the drill too."""
     port = free_port()
     RESULTS.mkdir(parents=True, exist_ok=True)
@@ -133,7 +148,7 @@ def running_rig(name, folder):
         stacks = {}
         for stack, major in zip(STACKS, (3, 2), strict=True):
             (home := folder / f"prometheus{major}").mkdir()
-            target = {"engine": "vllm", "urls": [f"127.0.0.1:{port}"], "model": SERVED_NAME, "probe": stack == PROBED}
+            target = {"engine": engine, "urls": [f"127.0.0.1:{port}"], "model": SERVED_NAME, "probe": stack == PROBED}
             spec = {"scrape_interval": "15s", "targets": {"chat": target}}
             stacks[stack] = cleanup.enter_context(running_up(home, spec, major=major))
         rig = Rig(name, port, stacks)

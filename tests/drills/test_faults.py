@@ -1,14 +1,22 @@
 """Faults on real vLLM, each of which must end in the right notification and no other. scripts/drills runs them."""
 
+import json
+import shutil
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from math import inf
+from statistics import median
 
 import httpx
 import pytest
 
 from tests.drills.rig import PROBED, UNPROBED, running_rig
 from tests.probe.fakes import ProbeClient
+from tests.support.engines import llama_server, small_model
 from tests.support.tools import tool
 from tokenpager import names
 from tokenpager.live.demo.traffic import Users
@@ -16,36 +24,99 @@ from tokenpager.live.demo.traffic import Users
 pytestmark = [pytest.mark.engine, pytest.mark.long]
 
 HEALTHY_SECONDS = 45
+FREEZES = 4
+ALLOWANCE = 120
 OLD_RELEASE = "0.10.1.1"
 STALLED, MISSING = ["EngineStalled"], ["ReplicasBelowMinimum"]
 
 
-def test_hangs(tmp_path):
-    with running_rig("hangs", tmp_path) as rig, rig.vllm() as engine:
-        with rig.users(Users(patience=600)):
-            time.sleep(HEALTHY_SECONDS)
-            # A long answer, so that the freeze surely finds the engine at work.
-            with rig.users(Users(count=3, pause=0, patience=600, max_tokens=40)):
-                time.sleep(3)
+def test_hangs_while_decoding(tmp_path):
+    with running_rig("decoding", tmp_path) as rig, rig.vllm() as engine, rig.users(Users(patience=600)):
+        time.sleep(HEALTHY_SECONDS)
+        delays = []
+        for turn in range(FREEZES):
+            # Each freeze falls at another point between two scrapes.
+            time.sleep((15 * turn / FREEZES - time.time()) % 15)
+            with rig.users(Users(count=2, pause=0, patience=600, max_tokens=200)):
+                rig.await_decoding()
                 engine.worker().suspend()
-            rig.expect("freeze busy", rig.note(staged="freeze busy"), "page", STALLED, within=120)
-            rig.save_scrape("frozen-busy")
+            delays.append(rig.expect("freeze busy", rig.note(staged="freeze busy"), "page", STALLED, within=120))
             engine.worker().resume()
-            thawed = rig.note(recovered="freeze busy")
-        rig.expect_resolved("freeze busy", thawed)
+            rig.expect_resolved("freeze busy", rig.note(recovered="freeze busy"))
+        if (usual := median(delay.get(PROBED, inf) for delay in delays)) > 60:
+            rig.fault(f"freeze busy, {PROBED}: a median of {usual:.0f} s, not within 60 s")
 
+
+def test_idle_hang(tmp_path):
+    with running_rig("idle", tmp_path) as rig, rig.vllm() as engine:
+        with rig.users():
+            time.sleep(HEALTHY_SECONDS)
+        time.sleep(20)
         engine.engine_core().suspend()
-        frozen = rig.note(staged="freeze idle")
-        time.sleep(75)
-        rig.save_scrape("frozen-idle")
-        # By now the probe has its verdict. Rules alone have nothing to see until clients come and give up.
+        rig.expect("freeze idle", rig.note(staged="freeze idle"), "page", STALLED, ALLOWANCE + 45, stacks=[PROBED])
+        # Rules alone have nothing to see until clients come, and their first trace is the first of them giving up.
         with rig.users(Users(count=8, pause=8, patience=20)):
             clients_came = rig.note(staged="freeze idle, then clients")
-            rig.expect("freeze idle", frozen, "page", STALLED, within=120, stacks=[PROBED])
-            # Their first trace is the first of them giving up.
             rig.expect("freeze idle, then clients", clients_came + 20, "page", STALLED, within=120, stacks=[UNPROBED])
         engine.engine_core().resume()
         rig.expect_resolved("freeze idle", rig.note(recovered="freeze idle"))
+
+
+@contextmanager
+def throttled(process, times):
+    """It runs for only one part in `times`, in spells much shorter than a scrape."""
+    over = threading.Event()
+
+    def pace():
+        while not over.wait(0.02):
+            process.suspend()
+            time.sleep(0.02 * (times - 1))
+            process.resume()
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(pace)
+        try:
+            yield
+        finally:
+            over.set()
+
+
+def test_slow_decoding(tmp_path):
+    """The one user never queues, and is too few for an SLO's page."""
+    with running_rig("slow", tmp_path) as rig, rig.vllm() as engine, rig.users(Users(1, 0, 600, max_tokens=100)):
+        time.sleep(180)
+        with throttled(engine.worker(), 20):
+            rig.expect("slow decoding", rig.note(staged="slow decoding"), "page", ["DecodingSlow"], within=180)
+        rig.expect_resolved("slow decoding", rig.note(recovered="slow decoding"))
+
+
+def with_nan_weights(folder):
+    """A copy of the small model, in whose last layer norm every weight is NaN."""
+    shutil.copytree(small_model(), folder)
+    with (folder / "model.safetensors").open("r+b") as file:
+        length = int.from_bytes(file.read(8), "little")
+        first, end = json.loads(file.read(length))["model.norm.weight"]["data_offsets"]
+        file.seek(8 + length + first)
+        file.write(b"\xff" * (end - first))
+    return folder
+
+
+def test_garbage(tmp_path):
+    model, counting = with_nan_weights(tmp_path / "model"), {"VLLM_COMPUTE_NANS_IN_LOGITS": "1"}
+    with running_rig("garbage", tmp_path) as rig, rig.vllm(model=model, env=counting), rig.users():
+        rig.expect("garbage", rig.note(staged="garbage"), "page", ["OutputCorrupted"], within=180)
+
+
+def test_crash_loop(tmp_path):
+    """On llama.cpp, which starts in seconds, so that each gap is too short for ReplicasBelowMinimum."""
+    with running_rig("crashes", tmp_path, "llamacpp") as rig, rig.users():
+        for seconds in (HEALTHY_SECONDS, 40, 40):
+            with llama_server(port=rig.port) as engine:
+                time.sleep(seconds)
+                engine.kill()
+            time.sleep(25)
+        with llama_server(port=rig.port):
+            rig.expect("third restart", rig.note(staged="third restart"), "page", ["CrashLooping"], within=35)
 
 
 def test_kill_then_label_change_then_metrics_off(tmp_path):
@@ -69,19 +140,24 @@ def test_kill_then_label_change_then_metrics_off(tmp_path):
             rig.excuse(MISSING, stopped)  # the only replica was down, for about as long as that page's hold
 
 
-def test_upgrade_then_overloads_then_sleep(tmp_path):
+def test_upgrade(tmp_path):
     with running_rig("upgrade", tmp_path) as rig:
         old = serve_old_release(rig)
         stopped = rig.note(staged="upgrade")
-        with rig.vllm(env={"VLLM_SERVER_DEV_MODE": "1"}), rig.users():
+        with rig.vllm(), rig.users():
             time.sleep(HEALTHY_SECONDS + 15)
             check_upgrade(rig, old, rig.save_scrape("after-upgrade"), stopped)
             rig.excuse(MISSING, stopped)
-            overload(rig, "patient", Users(count=24, pause=1, patience=600, max_tokens=12), "SloBurnSevere", 120)
-            began = time.time()
-            overload(rig, "impatient", Users(count=24, pause=3, patience=10, max_tokens=200), "ClientsGivingUp", 180)
-            rig.excuse(["SloBurnSevere"], began)  # the few that finish have queued too long, and may open the incident
-            sleep_and_wake(rig)
+
+
+def test_overloads_then_sleep(tmp_path):
+    with running_rig("overloads", tmp_path) as rig, rig.vllm(env={"VLLM_SERVER_DEV_MODE": "1"}), rig.users():
+        time.sleep(HEALTHY_SECONDS)
+        overload(rig, "patient", Users(count=24, pause=1, patience=600, max_tokens=12), "SloBurnSevere", 120)
+        began = time.time()
+        overload(rig, "impatient", Users(count=24, pause=3, patience=10, max_tokens=200), "ClientsGivingUp", 180)
+        rig.excuse(["SloBurnSevere"], began)  # the few that finish have queued too long, and may open the incident
+        sleep_and_wake(rig)
 
 
 def serve_old_release(rig):

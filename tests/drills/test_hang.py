@@ -21,6 +21,7 @@ pytestmark = pytest.mark.engine
 EXPECTED_EMPTY = {
     "scheduler: Speculative decoding: acceptance": "no draft model is configured",
     "replicas: KV-transfer failures": "one server does both prefill and decode",
+    "replicas: Corrupted answers": "vLLM counts them only when told to",
     **EMPTY_WITHOUT_A_GPU,
 }
 # They need over two minutes of traffic, so they are required only at the end.
