@@ -16,6 +16,7 @@ groups:
             timestamp({__name__=~"(ray_|kserve_)?vllm:num_requests_running", job="chat"})
             or timestamp({__name__=~"(ray_|kserve_)?vllm_num_requests_running", job="chat"})
           )
+          and on (instance) {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_running", job="chat", model_name!=""}
         labels:
           target: chat
       - record: tokenpager:replica:silent_seconds
@@ -835,9 +836,19 @@ groups:
         expr: |-
           (
             sum by (instance, model_name) (tokenpager:running{target="chat"}) == 0
+            or (
+              sum by (instance, model_name) (idelta(tokenpager:replica:open_streams{target="chat"}[15m])) <= 0
+              and sum by (instance, model_name) (tokenpager:running{target="chat"}) == 1
+              and (
+                sum by (instance, model_name) (idelta(tokenpager:accepted_total{target="chat"}[15m]))
+                or sum by (instance, model_name) (idelta(tokenpager:completions_total{target="chat"}[15m]))
+              )
+              >= sum by (instance, model_name) (tokenpager:running{target="chat"})
+              - sum by (instance, model_name) (idelta(tokenpager:running{target="chat"}[15m]))
+            )
             or sum by (instance, model_name) (tokenpager:running{target="chat"})
             - sum by (instance, model_name) (idelta(tokenpager:running{target="chat"}[15m]))
-            + on (instance, model_name) idelta(tokenpager:replica:open_streams{target="chat"}[15m])
+            + sum by (instance, model_name) (idelta(tokenpager:replica:open_streams{target="chat"}[15m]))
             or sum by (instance, model_name) (tokenpager:running{target="chat"})
           )
           and on (instance, model_name) idelta(tokenpager:progress_total{target="chat"}[15m]) > 0
@@ -907,7 +918,8 @@ groups:
         expr: |-
           group by (instance) (
             (
-              tokenpager:start_time{target="chat"} and idelta(tokenpager:start_time{target="chat"}[15m]) > 1
+              tokenpager:start_time{target="chat"} > min_over_time(tokenpager:start_time{target="chat"}[15m])
+              and idelta(tokenpager:start_time{target="chat"}[15m]) > 1
               and resets(tokenpager:start_time{target="chat"}[15m]) == 0
             )
             or (
@@ -925,7 +937,10 @@ groups:
             last_over_time(tokenpager:replica:load{target="chat"}[15m] offset 30s)
             or tokenpager:replica:exporting{target="chat"} * 0
           )
-          and on (instance) tokenpager:replica:restarted{target="chat"}
+          and on (instance) (
+            tokenpager:replica:restarted{target="chat"}
+            unless on (instance) last_over_time(tokenpager:replica:requests_lost{target="chat"}[40s])
+          )
         labels:
           target: chat
       - record: tokenpager:replica:recent_restarts
@@ -1361,14 +1376,8 @@ groups:
           target: chat
       - record: tokenpager:slo:bad_rate
         expr: |-
-          (
-            tokenpager:slo:missed_rate{target="chat"}
-            and count_over_time(tokenpager:slo:missed_rate{target="chat"}[55s]) >= 4
-          )
-          or (
-            tokenpager:slo:missed_rate{target="chat"}
-            and count_over_time(tokenpager:slo:missed_rate{target="chat"}[40s]) >= 3
-          ) * 3
+          (tokenpager:slo:missed_rate{target="chat"} and tokenpager:slo:missed_rate{target="chat"} offset 45s)
+          or (tokenpager:slo:missed_rate{target="chat"} and tokenpager:slo:missed_rate{target="chat"} offset 30s) * 3
         labels:
           target: chat
           part: no_replica
@@ -1523,14 +1532,22 @@ groups:
                 tokenpager:replica:still_seconds{target="chat"} > 130
                 and min_over_time(tokenpager:replica:load{target="chat"}[145s]) > 0
                 unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+                and count_over_time(tokenpager:replica:load{target="chat"}[70s]) >= 3
               )
               or (
-                tokenpager:replica:still_seconds{target="chat"} > 55
+                (
+                  abs(
+                    last_over_time(tokenpager:replica:moved_at{target="chat"}[15m])
+                    - on (instance) group_left () tokenpager:replica:scraped_at{target="chat"}
+                  )
+                  and on (instance, model_name) tokenpager:progress_total{target="chat"}
+                ) > 55
                 and (
                   last_over_time(tokenpager:replica:decoding{target="chat"}[15m] offset 30s) > 0
                   and min_over_time(tokenpager:replica:load{target="chat"}[55s]) > 0
                 )
                 unless on (instance) tokenpager:replica:probe_state{target="chat", state=~"serving|waiting"}
+                and count_over_time(tokenpager:replica:load{target="chat"}[70s]) >= 3
               )
               or (
                 tokenpager:replica:still_seconds{target="chat"} > 70
@@ -1545,6 +1562,7 @@ groups:
                   )
                 )
                 unless on (instance) tokenpager:replica:probe_state{target="chat", state="serving"}
+                and count_over_time(tokenpager:replica:load{target="chat"}[70s]) >= 3
               )
             )
             unless on (instance) tokenpager:replica:asleep{target="chat"}
@@ -1805,7 +1823,10 @@ groups:
             min_over_time(tokenpager:running{target="chat"}[130s]) > 0
             or min_over_time(tokenpager:waiting{target="chat"}[130s]) > 0
           )
-          and on (instance, model_name) changes(tokenpager:progress_total{target="chat"}[130s]) > 0
+          and on (instance, model_name) (
+            changes(tokenpager:progress_total{target="chat"}[130s]) > 0
+            unless on (instance, model_name, engine) tokenpager:rank:quiet{target="chat"}
+          )
           unless on (instance) tokenpager:replica:silent_seconds{target="chat"}
           unless on (instance) tokenpager:replica:asleep{target="chat"}
         for: 15s

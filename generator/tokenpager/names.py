@@ -72,7 +72,7 @@ def quantiles(signal: str) -> str:
     return f"tokenpager:{signal}:quantile"
 
 
-# Other recorded series; docs/series.md describes each.
+# Other recorded series; scripts/reference/series.yaml describes each.
 REPLICA_EXPORTING = "tokenpager:replica:exporting"
 REPLICA_PROBE_STATE = "tokenpager:replica:probe_state"
 REPLICA_REACHABLE = "tokenpager:replica:reachable"

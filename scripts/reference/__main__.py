@@ -1,6 +1,6 @@
 from pathlib import Path
 
-from scripts.reference import commands, dashboards, engines, keys
+from scripts.reference import commands, dashboards, engines, keys, rules
 
 FOLDER = Path(__file__).parents[2] / "docs/reference"
 PAGES = {
@@ -9,6 +9,8 @@ PAGES = {
     "catalogue.md": keys.catalogue_page,
     "engines.md": engines.page,
     "dashboards.md": dashboards.page,
+    "alerts.md": rules.alerts_page,
+    "series.md": rules.series_page,
 }
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """The reference pages that scripts/regenerate writes."""
 
+import re
+
 import pytest
 
 from scripts.reference.__main__ import FOLDER, PAGES
+from tokenpager import names
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -25,3 +28,9 @@ def test_the_releases_of_renamed_metrics_are_joined_and_a_gap_is_kept():
 def test_defaults_are_shown_as_one_writes_them():
     page = PAGES["spec.md"]()
     assert "| `startup_grace` | `15m` |" in page and "| `monitors.NAME.pods` |" in page
+
+
+def test_every_recorded_series_with_a_fixed_name_is_described():
+    fixed = {name for name in vars(names).values() if isinstance(name, str) and name.startswith("tokenpager:")}
+    sections = re.findall(r"(?s)## `(tokenpager:\w+:)`(.*?)(?=\n## |$)", PAGES["series.md"]())
+    assert {level + name for level, rows in sections for name in re.findall(r"(?m)^\| `(\w+)`", rows)} == fixed

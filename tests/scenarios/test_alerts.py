@@ -89,7 +89,7 @@ def test_every_alert_has_both_kinds_of_scenario_and_a_runbook():
     assert set(runbooks) == set(ALERTS)
     for name, text in runbooks.items():
         assert re.findall(r"(?m)^#+ (.*)", text) == [name, "Meaning", "Impact", "Diagnosis", "Mitigation"]
-        assert f"`{name}`" in (ROOT / "docs/alerts.md").read_text()
+        assert f"`{name}`" in (ROOT / "docs/reference/alerts.md").read_text()
 
 
 @each_prometheus
