@@ -117,9 +117,7 @@ def judge(observed: Observed, end: float) -> Capacity:
     limits = sorted(((slo, limit) for slo, limit in judged if limit), key=lambda pair: _tightness(pair[1]))
     bottleneck = None
     if limits and (first := limits[0][1]).kind != "at least":
-        broken = [
-            b for b in blocks if b.load >= (first.low or 0) and _miss_share(b, limits[0][0]) > budget(limits[0][0])
-        ]
+        broken = [b for b in blocks if b.load >= (first.low or 0) and (b.queued or _miss_share(b, limits[0][0]))]
         bottleneck = find_bottleneck(observed.fleet.engine, broken, observed.blocks)
     peak = max(_last_day(observed, end), key=lambda each: each.rate / each.replicas, default=None)
     notes = [

@@ -43,7 +43,7 @@ def _judged(engine: Engine, broken: Sequence[Block], every: Sequence[Block]) -> 
     queue_time, prefill = (
         totals[f"{part}_sum"] / (totals[f"{part}_count"] or 1) for part in ("queue_time", "prefill_time")
     )
-    waited = f"Above the limit, a request waited {words.seconds(queue_time)} on average. " if queue_time else ""
+    waited = f"At and above the limit, a request waited {words.seconds(queue_time)} on average. " if queue_time else ""
     queued = [sample for block in broken for sample in block.queued]
     if len(queued) < _FEWEST_SAMPLES or queue_time < prefill / 10:
         if "waiting" not in engine.sources or queue_time > max(prefill, 0.1):
