@@ -172,6 +172,7 @@ def test_missing_metrics_never_read_as_less_demand(blind):
     assert (both[-1], some[-1]) == (None, pytest.approx(3))
 
 
+@pytest.mark.long
 def test_a_replica_whose_scrapes_fail_keeps_its_demand_for_as_long_as_that_lasts():
     fleet = [replica("a", up=switch(1, 5, 0, 80)), replica("b", switch(60, 10, 6))]
     assert demand(fleet, 75, 85) == pytest.approx([2, 1.1])

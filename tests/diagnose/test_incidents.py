@@ -90,7 +90,7 @@ def test_a_day_later_each_time_finds_its_own_incident(prometheus, phase):
     assert is_at(found.incidents[0], phase)
 
 
-@pytest.mark.parametrize("hours", [1, 6, 7 * 24])
+@pytest.mark.parametrize("hours", [1, 7, pytest.param(7 * 24, marks=pytest.mark.long)])
 def test_a_longer_period_loses_no_incident(prometheus, hours):
     (found,) = told(prometheus, REAL.times[-1], length=hours * 3600).diagnoses
     in_time = sorted(found.incidents, key=lambda incident: incident.window.start)
@@ -98,6 +98,7 @@ def test_a_longer_period_loses_no_incident(prometheus, hours):
     assert not any(each.ongoing for each in in_time)
 
 
+@pytest.mark.long
 def test_incidents_a_day_back_are_found_and_a_server_that_stayed_away_is_still_away(prometheus):
     now = REAL.times[-1] + DAY
     (found,) = told(prometheus, now, length=2 * DAY).diagnoses
@@ -120,6 +121,7 @@ def test_a_hang_on_the_border_between_two_parts_is_one_incident(prometheus):
     assert is_at(found.incidents[1], FIRST_FREEZE)
 
 
+@pytest.mark.long
 def test_a_long_baseline_hides_no_hang(prometheus):
     (found,) = told(prometheus, SECOND_FREEZE.end, length=300, baseline_length=7 * DAY).diagnoses
     assert kinds(found)[0] == "hang"
@@ -178,7 +180,7 @@ def with_faults(seed, faults):
     return requests
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 3, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2, 4, 5))])
 def test_random_histories(prometheus, job, seed):
     chance = random.Random(seed)
     starts = [PERIODS.period.start + 60 + slot * 420 + chance.randrange(60) for slot in range(4)]
@@ -194,3 +196,17 @@ def test_random_histories(prometheus, job, seed):
     (found,) = told(prometheus, end - 10, job, at=start + 60).diagnoses
     assert (kinds(found)[0], found.incidents[0].ongoing) == (kind, True)
     assert abs(found.trouble.start - start) <= 45
+
+
+@pytest.mark.parametrize("healthy_seconds", [0, 60, 3000])
+def test_an_overload_that_follows_a_hang_at_once_is_its_own_incident_and_leads(prometheus, job, healthy_seconds):
+    start, end = END - 260, END - 140
+    overloaded = serve(Load(rate=1, slots=4), since=end, rate=3)
+    held = [r for r in overloaded if r.finished > start and r.arrived < end]
+    late = [replace(r, scheduled=end, first_token=end + 0.1, finished=end + 2) for r in held]
+    requests = [*late, *(r for r in overloaded if r.finished <= start or r.arrived >= end)]
+    prometheus.load(during(exported(requests, job), start=start - healthy_seconds))
+    (found,) = told(prometheus, END, job).diagnoses
+    assert kinds(found) == ["slow", "hang"]
+    assert [each.ongoing for each in found.incidents] == [True, False]
+    assert found.causes[0].code == ("more-traffic" if healthy_seconds else "at-capacity")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Literal
 
 from tokenpager.live.history import limits, words
@@ -10,9 +11,9 @@ from tokenpager.live.history.diagnose.outages import Outage, find_outages
 from tokenpager.live.history.diagnose.slowdowns import Outlier, Slowdown, find_outliers, find_slowdowns, overlapping
 from tokenpager.live.history.fleets import Fleet, missed
 from tokenpager.live.history.period import Window
-from tokenpager.live.history.samples import MISSED_SCRAPES, REPLICAS, WAITED, Samples
+from tokenpager.live.history.samples import MISSED_SCRAPES, REPLICAS, SECONDS, WAITED, Samples
 
-_USUAL_QUEUE = 300  # seconds
+_USUAL_QUEUE, _LASTING_QUEUE = 300, 60  # seconds
 _ALERT_DELAY = 180  # seconds by which an alert may start after its trouble has ended
 
 
@@ -47,8 +48,11 @@ def find_incidents(fleet: Fleet, before: Samples) -> list[Incident]:
     aftermath: dict[Outage, list[Slowdown]] = {outage: [] for outage in outages}
     incidents = []
     for slowdown, blames in _slowdowns(fleet, before, outages) if fleet.can_compare(before) else ():
-        for outage in outages:
-            if outage.precedes(slowdown.steps) and ranked([*own[outage], *blames], fleet)[0].code == outage.code:
+        for outage in (outage for outage in outages if outage.precedes(slowdown.steps)):
+            if _stays_queued(period.during(range(outage.steps.stop, slowdown.extent.stop))):
+                standing = Blame("at-capacity", slowdown.excess, _queue(period.during(slowdown.steps)))
+                blames = [blame for blame in blames if blame.code != outage.code] or [standing]
+            elif ranked([*own[outage], *blames], fleet)[0].code == outage.code:
                 own[outage] += blames
                 aftermath[outage].append(slowdown)
                 break
@@ -61,7 +65,22 @@ def find_incidents(fleet: Fleet, before: Samples) -> list[Incident]:
         # The moments around an outage say little about the usual queue.
         if not outages or len(rest.steps) * fleet.steps.step >= _USUAL_QUEUE:
             incidents += _standing(fleet, before, rest, judge_slos=not outages)
+        elif _stays_queued(since := period.during(range(max(taken) + 1, fleet.steps.period.stop))):
+            incidents += _standing(fleet, before, since, judge_slos=False)
     return incidents + [_incident(fleet, before, own[outage], aftermath[outage], outage) for outage in outages]
+
+
+def _stays_queued(after: Samples) -> bool:
+    """The queue that an outage leaves behind shrinks. One that does not is an overload."""
+    if after.total(SECONDS) < _LASTING_QUEUE or not (third := len(after.steps) // 3):
+        return False
+    waiting = after.each("waiting")
+    return fmean(waiting[-third:]) >= max(2, 0.95 * fmean(waiting[:third]))
+
+
+def _queue(now: Samples) -> str:
+    waiting, running = (words.figure(now.level(name) or 0) for name in ("waiting", "running"))
+    return f"{waiting} requests waited on average, beside {running} running."
 
 
 def _incident(
@@ -131,9 +150,8 @@ def _standing(fleet: Fleet, before: Samples, now: Samples, judge_slos: bool) -> 
     waiting, running = now.level("waiting") or 0, now.level("running") or 0
     if waiting >= max(1, running / 2) and now.total(WAITED) / max(now.finished, 1) * fleet.enough / 10 > 2:
         limit = limits.kv_cache(now.during(()), now) or limits.token_budget(fleet, now.during(()), now)
-        evidence = f"{words.figure(waiting)} requests waited on average, beside {words.figure(running)} running."
         blames = [
-            Blame(limit.code if limit else "at-capacity", now.total(WAITED), limit.evidence if limit else evidence)
+            Blame(limit.code if limit else "at-capacity", now.total(WAITED), limit.evidence if limit else _queue(now))
         ]
         steps = [step for step, queued in zip(now.steps, now.each("waiting"), strict=True) if queued]
     else:

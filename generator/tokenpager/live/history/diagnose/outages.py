@@ -180,7 +180,7 @@ def _timed_out(still: Samples) -> _Sign | None:
         return _from_first(still, verdicts), "and the probe's request timed out"
     replies = still.each("response_time_count")
     if sum(replies) >= 2 and (still.mean("response_time") or 0) > 1:
-        return _from_first(still, replies), f"while {sum(replies):.0f} clients waited and gave up"
+        return _from_first(still, replies), f"while clients gave up on {sum(replies):.0f} requests"
     return None
 
 
