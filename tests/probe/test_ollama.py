@@ -1,6 +1,7 @@
 """Real Ollama: the probe neither loads a model nor keeps one loaded, and a freeze is one page."""
 
 import time
+from contextlib import contextmanager
 from datetime import datetime
 
 import httpx
@@ -44,6 +45,14 @@ def use_until(server, keep_alive, condition):
     wait_until(lambda: client_asks(server, keep_alive) or time.sleep(1) or condition(), 240, "the probe to follow")
 
 
+@contextmanager
+def in_use(server, folder):
+    """`tokenpager up`, and the outcomes of one client's requests."""
+    spec = {"targets": {"chat": target_of(server, probe={"every": "15s", "daily_cap": 6000})}}
+    with running_up(folder, spec) as up, traffic(server.url, "smol", Users(count=1, max_tokens=4)) as outcomes:
+        yield up, outcomes
+
+
 def test_the_probe_asks_only_after_a_client_and_lets_the_model_expire(server, tmp_path):
     with probing(target_of(server)) as probe:
 
@@ -85,21 +94,32 @@ def test_the_canary_agrees_with_a_baseline_from_v1_and_then_leaves_the_model_alo
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("frozen", ["server", "runner"])
-def test_a_freeze_is_one_page_that_says_synthetic(server, tmp_path, frozen):
-    spec = {"targets": {"chat": target_of(server, probe={"every": "15s", "daily_cap": 6000})}}
-    with running_up(tmp_path, spec) as up, traffic(server.url, "smol", Users(count=1, max_tokens=4)):
+def test_a_frozen_server_is_one_page_that_says_synthetic(server, tmp_path):
+    with in_use(server, tmp_path) as (up, _):
         seen = surveys(up, time.time(), patience=200, excused=EMPTY_WITHOUT_A_GPU)
         assert up.notified() == []
 
-        process = server.child.descendants("runner")[0] if frozen == "runner" else server.main_process()
+        process = server.main_process()
         process.suspend()
         frozen_at = time.time()
         try:
             page = up.wait_for("page", "SyntheticChecksFailing", timeout=300)
-            print(f"paged {page.at - frozen_at:.0f} s after the {frozen} froze: {page.alerts[0]['annotations']}")
+            print(f"paged {page.at - frozen_at:.0f} s after the freeze: {page.alerts[0]['annotations']}")
         finally:
             process.resume()
         up.wait_for("page", "SyntheticChecksFailing", "resolved", timeout=420)
         assert [names for _, status, names in up.notified() if status == "firing"] == [["SyntheticChecksFailing"]]
     assert {panel for each in seen.values() for panel in each.empty} <= set(EMPTY_WITHOUT_A_GPU)
+
+
+@pytest.mark.long
+def test_ollama_replaces_a_frozen_runner_and_nobody_is_paged(server, tmp_path):
+    with in_use(server, tmp_path) as (up, outcomes):
+        up.wait_until(lambda: outcomes.count("answered") >= 3, 120, "answers")
+        (runner,) = server.main_process().children()
+        runner.suspend()
+        frozen_at, answered = time.time(), outcomes.count("answered")
+        up.wait_until(lambda: not runner.is_running(), 180, "Ollama to end the runner")
+        print(f"replaced after {time.time() - frozen_at:.0f} s")
+        up.wait_until(lambda: outcomes.count("answered") >= answered + 12, 240, "answers")
+        assert up.notified() == []
