@@ -17,6 +17,7 @@ from tests.stores.victoria import victoria_metrics
 from tests.support.prometheus import running_prometheus
 from tests.support.tools import monitoring_tool
 from tokenpager.live.demo.traffic import Users
+from tokenpager.live.history.backtest import replay
 
 pytestmark = pytest.mark.long
 
@@ -40,7 +41,9 @@ def opened(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("kind", [None, *FLEETS])
 @pytest.mark.parametrize("name", STORES)
-def test_every_scenario_fires_as_in_an_unbroken_run_of_the_real_rules(opened, name, kind):
+def test_every_scenario_fires_as_in_an_unbroken_run_of_the_real_rules(opened, name, kind, monkeypatch):
+    if name == "prometheus3":
+        monkeypatch.setattr(replay, "STEPS_PER_PIECE", (25, 25))  # the joins fall within the faults
     spec, cases = FLEETS[kind] if kind else (SPEC, CASES)
     start, end = NOW - 86400, MINUTES * 60
 

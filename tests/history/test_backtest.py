@@ -1,7 +1,7 @@
 import pytest
 
 from tests.history.past import DRILL_END, DRILL_START, NOW, PHASES, stored, unix
-from tests.scenarios.series import only, sampled, switch, vllm
+from tests.scenarios.series import only, sampled, silent, switch, vllm
 from tests.support.drill import recorded_drill
 from tests.support.fake_server import FakeServer
 from tests.support.promtool import UNHEARD, firings, groups_for
@@ -38,6 +38,7 @@ def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, promet
     start, minutes = NOW - (19 + every) * HOUR, 14
     faults = {
         'cr"a\\sh\né': vllm(job="pieces", up=switch(1, 2, 0, 8)),
+        "silent": silent(vllm(job="pieces"), 4, 6.5),
         "late": vllm(job="pieces", up=0),
         "model": vllm(job="pieces") + vllm("b", "other", "pieces", up=only(1, until=3)),
         "hang": vllm(job="pieces", requests=switch(60, 3, 0, 9)),

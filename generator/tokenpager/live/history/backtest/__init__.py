@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tokenpager import names
 from tokenpager.live.history.backtest import promtool
 from tokenpager.live.history.backtest.graph import ALERTS, Rule, seconds, selectors
-from tokenpager.live.history.backtest.replay import Replay, Supply
+from tokenpager.live.history.backtest.replay import Replay, Since, Supply
 from tokenpager.live.history.backtest.routing import Firing, deliver
 from tokenpager.live.history.backtest.stages import HANDED_ON, LONGEST_FAST_WINDOW, Stages, stages
 from tokenpager.live.history.period import Window, rfc3339, roughly
@@ -60,14 +60,14 @@ class _Backtester:
         first, last = int(self._start()) // slow.step * slow.step, int(window.end) // fast.step * fast.step
         stopped = list(self.scrapes.pauses(first, last))
 
-        def supply(start: int, end: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
+        def supply(start: Since, end: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
             yield from self._stored(start, end)
             yield from self._handed_back(handed_on, start, end)
 
-        def handed_on(start: int, end: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
+        def handed_on(start: Since, end: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
             for labels, runs in early.results.items():
                 if (name := dict(labels)["__name__"]).startswith(HANDED_ON):
-                    yield select(name), labels, within(runs, start, end)
+                    yield select(name), labels, within(runs, start(select(name)), end)
 
         early = Replay(self.program, fast, supply, self._since, list(stopped), slow.step)
         early.run(first, last, lambda share: self.history.progress("Replaying the rules", share))
@@ -96,27 +96,30 @@ class _Backtester:
         found = (first_sample(self.history.prometheus, self.plan, target, before) for target in self.scrapes.targets)
         return min(start, *(math.inf if at is None else at for at in found))
 
-    def _stored(self, first: int, last: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
+    def _stored(self, first: Since, last: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
         for selector, query in self.stages.stored.items():
             named = {} if isinstance(query, Selector) else {"__name__": selector.name}
-            for series in self.scrapes.fetch(query, first, last):
+            for series in self.scrapes.fetch(query, first(selector), last):
                 runs = runs_of(series.points, self.stages.fast.step)
                 self.first_seen[selector] = min(runs[0][0], self.first_seen.get(selector, last))
                 yield selector, tuple(sorted({**series.labels, **named}.items())), runs
 
-    def _handed_back(self, handed_on: Supply, first: int, last: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
+    def _handed_back(self, handed_on: Supply, since: Since, last: int) -> Iterator[tuple[Selector, Key, list[Run]]]:
         """Sums over days, held through a piece at the value that they have when it begins."""
-        step = self.stages.slow.step
         for selector, rules in self.stages.handed_back.items():
             for rule in rules:
-                reach = max(reach for _, reach in selectors(rule.expr))
-                origin = (first - reach) // step * step
-                read = ((labels, runs) for each, labels, runs in handed_on(origin, first) if runs)
-                if inputs := [promtool.input_series(labels, runs, origin, step) for labels, runs in read]:
-                    query = (str(rule.expr), first // step * step - origin)
-                    for _, labels, value in promtool.evaluate(self.program, [], inputs, step, [query]):
-                        named = {**dict(labels), **rule.labels, "__name__": selector.name}
-                        yield selector, tuple(sorted(named.items())), [(first, last, value)]
+                yield from (
+                    (selector, *found) for found in self._held(selector.name, rule, handed_on, since(selector), last)
+                )
+
+    def _held(self, name: str, rule: Rule, handed_on: Supply, first: int, last: int) -> Iterator[tuple[Key, list[Run]]]:
+        step = self.stages.slow.step
+        origin = (first - max(reach for _, reach in selectors(rule.expr))) // step * step
+        read = ((labels, runs) for _, labels, runs in handed_on(lambda _: origin, first) if runs)
+        if inputs := [promtool.input_series(labels, runs, origin, step) for labels, runs in read]:
+            query = (str(rule.expr), first // step * step - origin)
+            for _, labels, value in promtool.evaluate(self.program, [], inputs, step, [query]):
+                yield tuple(sorted({**dict(labels), **rule.labels, "__name__": name}.items())), [(first, last, value)]
 
     def _since(self, rule: Rule) -> float:
         """Before any of its series existed, it would only have reported that they are missing."""

@@ -18,11 +18,12 @@ from tokenpager.live.history.backtest.stages import HANDED_ON, Stage
 from tokenpager.live.history.runs import Key, Run, Stretch, extend, outside, within
 from tokenpager.promql import Call, Expr, Selector, one_of, select
 
-# Of every series that one selector needs, from one time to another.
-Supply = Callable[[int, int], Iterable[tuple[Selector, Key, list[Run]]]]
+# Every series of every selector, from a time that depends on the selector, until another.
+Since = Callable[[Selector], int]
+Supply = Callable[[Since, int], Iterable[tuple[Selector, Key, list[Run]]]]
 
 # Each piece repeats a warm-up of hours, so they are as long as memory allows.
-SAMPLES_PER_PIECE = 3_000_000
+SAMPLES_PER_PIECE = 2_400_000
 STEPS_PER_PIECE = (240, 2880)
 _LONGEST_RECOMPUTED = 15 * 60
 _MOST_FAILURES = 8
@@ -51,15 +52,24 @@ class Replay:
             for rule, index in self._carried.items()
         }
 
-        @cache
-        def lead_in(rule: Rule) -> int:
-            inputs = (reach for each, reach in selectors(rule.expr) if not graph.writers(each))
-            rules = (reach + step + lead_in(writer) for writer, reach in graph.reads[rule] if writer not in carried)
-            return max((0, *inputs, *rules)) + self._linger(rule)
+        # How long before a piece each input must start, by the longest chain of recomputed rules that reads it.
+        self._lead_ins: dict[Selector, int] = defaultdict(int)
 
-        self._lead_in = self._whole_steps(max(map(lead_in, graph.rules), default=0) + step)
+        @cache
+        def lead(rule: Rule, seconds: int) -> None:
+            seconds += self._linger(rule) + step
+            for each, reach in selectors(rule.expr):
+                plain = each.over("").offset("")
+                self._lead_ins[plain] = max(self._lead_ins[plain], self._whole_steps(seconds + reach))
+            for writer, reach in graph.reads[rule]:
+                if writer not in carried:
+                    lead(writer, seconds + reach)
+
+        for rule in graph.rules:
+            lead(rule, 0)
+        lead_in = max((seconds for each, seconds in self._lead_ins.items() if not graph.writers(each)), default=step)
         holds = [rule.alert.for_ for rule in carried if rule.alert]
-        self._warm_up = self._lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
+        self._warm_up = lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
 
     def run(self, first: int, last: int, progress: Callable[[float], None] = lambda share: None) -> None:
         step, at, series = self.stage.step, first, 0
@@ -81,22 +91,28 @@ class Replay:
         step, (fewest, most) = self.stage.step, STEPS_PER_PIECE
         if last < first + fewest * step:
             return last
-        ends = (first, min(first + (most - 1) * step, last))
-        series = max(1, series_before, *(sum(1 for _ in self.supply(at, at)) for at in ends))
+
+        def series_at(at: int) -> int:
+            return sum(1 for _ in self.supply(lambda _: at, at))
+
+        series = max(1, series_before, series_at(first), series_at(min(first + (most - 1) * step, last)))
         return min(first + (min(max(SAMPLES_PER_PIECE // series, fewest), most) - 1) * step, last)
 
     def _piece(self, origin: int, first: int, last: int, end: int) -> int:
         """Evaluates from `origin`, and keeps the results from `first` to `last`. Returns how many series it took."""
         step, inputs, supplied = self.stage.step, dict[Key, str](), set[Selector]()
-        running = list(outside(origin, last, self.pauses, step))
+        running, starts = list(outside(origin, last, self.pauses, step)), dict[Key, int]()
 
         def add(labels: Key, runs: list[Run]) -> None:
             inputs[labels] = promtool.input_series(labels, runs, origin, step)
 
-        for selector, labels, runs in self.supply(max(origin, first - self._lead_in), last):
+        for selector, labels, runs in self.supply(lambda each: max(origin, first - self._lead_ins[each]), last):
             if runs := [run for stretch in running for run in within(runs, *stretch)]:
                 supplied.add(selector)
-                add(labels, runs)
+                # Several selectors may match one series, and each starts at a time of its own.
+                if runs[0][0] < starts.get(labels, math.inf):
+                    starts[labels] = runs[0][0]
+                    add(labels, runs)
 
         repeated = set()
         exprs = {
