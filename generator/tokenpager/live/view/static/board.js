@@ -51,6 +51,8 @@ class Board {
     const help = element("span", {className: "help", tabIndex: 0, ariaLabel: "About this panel"}, "i", about);
     const className = `panel ${type} ${w > 6 ? "" : "narrow"} ${x > 11 ? "right" : ""}`;
     const panel = element("section", {className, style, ariaLabel: title, body}, element("header", {}, heading, help), body);
+    // Reading it back at each refresh would force a layout for every panel.
+    body.onscroll = () => panel.scrolled = body.scrollTop;
     this.watcher.observe(panel);
     return panel;
   }
@@ -80,9 +82,8 @@ class Board {
   fill(panel, content) {
     removeChart(panel.body);
     panel.body.className = "body";
-    const scrolled = panel.body.scrollTop;
     panel.body.replaceChildren(content);
-    panel.body.scrollTop = scrolled;
+    if (panel.scrolled) panel.body.scrollTop = panel.scrolled;
     panel.classList.remove("loading");
   }
 
