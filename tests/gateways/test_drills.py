@@ -88,7 +88,8 @@ def tenant_errors(up, answers, since):
     """How far each figure on the board is from what LiteLLM's clients counted."""
     counted = Counter()
     for answer in (answer for answer in answers if answer["through"] == "litellm"):
-        figures = (1, answer["status"] >= 500, answer["prompt_tokens"], answer["completion_tokens"])
+        # No team has a rate limit here, so a 429 says that LiteLLM had no backend.
+        figures = (1, answer["status"] >= 429, answer["prompt_tokens"], answer["completion_tokens"])
         counted.update({(answer["team"], column): int(n) for column, n in zip("ABCD", figures, strict=True)})
     lines = Viewer(grafana.recorded(up.plan)["tenants"], up.prometheus, since, time.time()).lines(
         "Totals in this time range"
@@ -107,7 +108,7 @@ def test_faults_on_the_request_path(tmp_path):
         began = time.time()
         yield
         results[name] = pages(up, began)
-        print(name, results[name], [n.names for n in up.inbox.of("ticket") if n.at > began], flush=True)
+        print(name, results[name], flush=True)
 
     with ExitStack() as cleanup:
         path = Path(cleanup)
@@ -149,6 +150,7 @@ def test_faults_on_the_request_path(tmp_path):
                 for each in path.gateways.values():
                     each.child.kill()
                 time.sleep(BAR_SECONDS)
+        assert [sent.names for sent in up.inbox.of("ticket")] == []
 
     engines = {("ReplicasBelowMinimum", "chat")}
     assert {name: set(paged) for name, paged in results.items()} == {

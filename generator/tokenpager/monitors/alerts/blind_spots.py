@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tokenpager import names
 from tokenpager.model import RecordingRule, Signal
 from tokenpager.monitors.alerts.definition import EVERY_KIND, Alert, Condition, literal
+from tokenpager.monitors.alerts.layers import unless_backends_page
 from tokenpager.monitors.scope import Scope
 from tokenpager.names import ProbeState
 from tokenpager.promql import Expr, any_of, by, call, equals, label_replace, select_any, set_label
@@ -92,7 +93,10 @@ def probe_rejected(scope: Scope) -> Iterator[Condition]:
         # Users' traffic shows progress, so the verdict is `rejected` only in the lulls.
         refused = call("last_over_time", scope.probe_state(ProbeState.REJECTED).over("4m")).or_(unreachable)
         summary = f"The probe cannot get an answer from {scope.replica_text}, so a hang with no traffic would not page"
-        yield _ticket(scope, refused, 300, summary, f"its verdict is {scope.label('state')}")
+        # LiteLLM answers 429 while it has no backend.
+        yield _ticket(
+            scope, unless_backends_page(scope, refused), 300, summary, f"its verdict is {scope.label('state')}"
+        )
 
 
 @Alert("ContractBroken", "ticket", names.BOARD_MONITORING)

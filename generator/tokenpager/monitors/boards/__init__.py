@@ -64,7 +64,7 @@ def _in_both_sets(plan: Plan) -> tuple[Board, ...]:
     wanted = [_PATH] * bool(plan.gateways) + [_TENANTS] * any(gateway.tenants for gateway in plan.gateways)
     view = Recorded(plan, plan.scraped_targets)
     checked = (board for part in view.narrowed(plan.synthetic_targets) for board in _recorded([_SYNTHETIC], part))
-    return (*_recorded(wanted, view), *checked)
+    return (*_recorded(wanted, gateways.Layer(plan, plan.scraped_targets)), *checked)
 
 
 def portable_boards(plan: Plan) -> tuple[Board, ...]:

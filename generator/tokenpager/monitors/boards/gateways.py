@@ -20,13 +20,16 @@ _NO_TENANTS = "No requests through the gateway lately, or tokenpager's rules are
 
 
 @dataclass(frozen=True)
-class _Layer(Recorded):
+class Layer(Recorded):
     """Some targets, whichever are selected: a page about one layer must open a board that shows both."""
 
     @property
     def model(self) -> Labels:
         is_gateway = all(target.is_gateway for target in self.targets)
         return (*self.groups, names.TARGET) if is_gateway else super().model
+
+    def of_ours(self, *, model: bool = False) -> tuple[Matcher, ...]:
+        return self.group_filters
 
     def _of_model(self, name: str, *matchers: Matcher) -> Selector:
         return select(name, one_of(names.TARGET, (t.name for t in self.targets)), *self.group_filters, *matchers)
@@ -48,10 +51,10 @@ class _Layer(Recorded):
         return self.possible(super().mean(signal, name, labels))
 
 
-def _layers(view: View) -> tuple[_Layer, _Layer]:
+def _layers(view: View) -> tuple[Layer, Layer]:
     plan = view.plan
     behind: tuple[Target, ...] = tuple(target for target in plan.targets if target.gateways)
-    return _Layer(plan, plan.gateways), _Layer(plan, behind or plan.engine_targets)
+    return Layer(plan, plan.gateways), Layer(plan, behind or plan.engine_targets)
 
 
 def path_rows(view: View) -> tuple[Row, ...]:
@@ -64,7 +67,12 @@ def path_rows(view: View) -> tuple[Row, ...]:
     )
 
 
-def _verdicts(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
+def _verdicts(gateway: Layer, engines: Layer) -> tuple[Panel, ...]:
+    # A dead gateway counts no failure, and must not read 0%.
+    failed = tuple(
+        replace(query, expr=query.expr.and_(gateway.replicas(gateway.model).above(0)))
+        for query in gateway.possible(gateway.share("errors"))
+    )
     advice = "The worst thing known about {}. When both layers are red, start with the engines."
     return (
         Panel("tile", "Gateways", "count", advice.format("each gateway"), gateway.statuses(), states=WORDS),
@@ -75,13 +83,13 @@ def _verdicts(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
             "ratio",
             "Responses that failed after any retry. A client's own 4xx or rate limit is no failure. When it is high "
             "while the engines are green, read the gateway's log.",
-            gateway.possible(gateway.share("errors")),
+            failed,
             levels=((0, "plain"), (0.01, "warning"), (0.05, "bad")),
         ),
     )
 
 
-def _losses(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
+def _losses(gateway: Layer, engines: Layer) -> tuple[Panel, ...]:
     lines = {"responses": "all", "gateway_refused": "refused", "errors": "failed", "gateway_no_backend": "no backend"}
     return (
         chart(
@@ -128,7 +136,7 @@ def _losses(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
     )
 
 
-def _times(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
+def _times(gateway: Layer, engines: Layer) -> tuple[Panel, ...]:
     def of_both(signal: str) -> Queries:
         return (*gateway.mean(signal, "at the gateway"), *engines.mean(signal, "in the engine"))
 
@@ -158,7 +166,7 @@ def _times(gateway: _Layer, engines: _Layer) -> tuple[Panel, ...]:
     )
 
 
-def _routing(engines: _Layer) -> tuple[Panel, ...]:
+def _routing(engines: Layer) -> tuple[Panel, ...]:
     each, whole = (engines.value("generation_tokens", labels) for labels in (engines.replica, engines.model))
     share = (each / whole.above(0)).on(*engines.model).group_left()
     gpus = identity(engines.plan)

@@ -154,7 +154,8 @@ def _notes(fleet: Fleet, period: Samples, now: Samples, codes: set[str]) -> Iter
         "GPU throttling": bool(fleet.gpus),
         "hangs": "progress" in fleet.signals,
     }
-    if period.total(SPENT) and (unknown := [what for what, is_known in known.items() if not is_known]):
+    is_engine = fleet.engine.kind != "gateway"
+    if is_engine and period.total(SPENT) and (unknown := [what for what, is_known in known.items() if not is_known]):
         yield f"Not examined, for lack of metrics: {', '.join(unknown)}."
 
 
