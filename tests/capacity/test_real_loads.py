@@ -9,7 +9,7 @@ from tokenpager import names
 
 @pytest.fixture(scope="module")
 def recorded(prometheus):
-    found = {name: recording(name) for name in ("long-prompts-1", "long-outputs-1")}
+    found = {name: recording(name) for mix in ("long-prompts", "long-outputs") for name in (f"{mix}-1", f"{mix}-2")}
     for each in found.values():
         prometheus.load(each.series(job=each.name))
     return found
@@ -17,7 +17,13 @@ def recorded(prometheus):
 
 # The server had places for 16 requests, and a budget of 512 tokens for each step.
 @pytest.mark.parametrize(
-    ("name", "under", "binds"), [("long-prompts-1", 2.5, "token-budget"), ("long-outputs-1", 1, "sequence-limit")]
+    ("name", "under", "binds"),
+    [
+        ("long-prompts-1", 2.5, "token-budget"),
+        ("long-outputs-1", 1, "sequence-limit"),
+        ("long-prompts-2", 1, "token-budget"),
+        ("long-outputs-2", 1, "sequence-limit"),
+    ],
 )
 def test_the_limit_and_what_binds(prometheus, recorded, name, under, binds):
     found, measured = predict(prometheus, recorded[name], under), measured_limit(recorded[name], under)
