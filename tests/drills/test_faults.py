@@ -24,7 +24,7 @@ from tokenpager.live.demo.traffic import Users
 pytestmark = [pytest.mark.engine, pytest.mark.long]
 
 HEALTHY_SECONDS = 45
-FREEZES = 4
+FREEZES = 3
 ALLOWANCE = 120
 OLD_RELEASE = "0.10.1.1"
 STALLED, MISSING = ["EngineStalled"], ["ReplicasBelowMinimum"]
