@@ -93,7 +93,7 @@ def test_the_tutorial(tmp_path):
             ("1", "tokenpager diagnose"),
         ]
         shown("PAGE, firing: SloBurnSevere", 30)
-        assert "--max-num-seqs" in done.stdout
+        assert re.search(r"\n +Queue .* \+[0-9.]+ s\n", done.stdout)
 
         (snapshot,) = tmp_path.glob("*/incident.html")
         with opened(browser, snapshot.as_uri()) as page:
