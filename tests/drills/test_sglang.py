@@ -12,6 +12,20 @@ from tokenpager.live.demo.traffic import traffic
 pytestmark = [pytest.mark.engine, pytest.mark.long]
 
 EXPECTED_EMPTY = {
+    # These clients do not stream, so SGLang times neither their first token nor the gaps.
+    "overview: First token now",
+    "overview: Time to first token",
+    "requests: Time to first token",
+    "requests: Inter-token latency",
+    "replicas: Token gap: slowest and median replica",
+    *(
+        f"replicas: Mean {what} by {each}"
+        for what in ("time to first token", "token gap")
+        for each in ("replica", "version")
+    ),
+    # These need an event, a feature or an older release.
+    "requests: Abandoned requests",
+    "scheduler: Average queue time of the last batch",
     "scheduler: Preemptions",
     "replicas: KV-transfer failures",
     "replicas: Time per token, against the usual",

@@ -31,6 +31,7 @@ EMPTY_WITHOUT_A_GPU = {
         "GPU memory in use",
         "GPU power",
         "GPU clock",
+        "GPUs that each exporter reports",
         "Time throttled",
         "GPU temperature",
         "XID errors",
