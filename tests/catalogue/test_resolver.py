@@ -45,6 +45,10 @@ class Server:
     truth: float = 0
     series: list = field(default_factory=list)  # labels with __name__, a value, and whether it is a rise
 
+    @property
+    def has_invalid(self):
+        return any(labels.get("shard") == "not available" for labels, *_ in self.series)
+
     def page(self):
         def line(labels, value, rises):
             pairs = ",".join(f'{key}="{text}"' for key, text in labels.items() if key != "__name__")
@@ -174,6 +178,9 @@ def test_an_engines_signals(prometheus, target):
             scrape=from_scrape(server),
             history=per_second(server, values),
         )
+        if server.signal.operator == "sum" and suffix == server.signal.suffixes[-1] and not server.has_invalid:
+            total = answer(prometheus, board.reader.by_host(name), server)
+            assert_all_agree(server, by_host=total / (1 if server.signal.type == "gauge" else END - TIMES[0]))
         if name == "running":
             assert answer(prometheus, board.replicas(board.replica), server) == 1
             assert answer(prometheus, f'{names.REPLICA_EXPORTING}{{target="{target.name}"}}', server) == 1

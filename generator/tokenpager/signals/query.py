@@ -95,6 +95,18 @@ class Reader:
         # `or` would drop a series whose labels another source has too.
         return any_of(set_label(part, "part", str(n)) if n > 1 else part for n, part in enumerate(parts, 1))
 
+    def by_host(self, name: str) -> Expr:
+        """A gauge or a count as it was scraped, for each server and all of its models. It is shorter than `series`."""
+        signal, sources, parts = self.signals[name], self.engine.sources[name], []
+        for source in sources:
+            series = self.selector(source, signal.suffixes[-1]).without(self.model_label)
+            values: Expr = series.where(*resolve.regex_matchers(source.counted))
+            values = by("sum", self.host, without("max", source.repeats, values) if source.repeats else values)
+            parts.append(values if source.scale == 1 else values * source.scale)
+        if len(parts) > 1 and (signal.additive or any(source.additive for source in sources)):
+            return by("sum", self.host, any_of(set_label(part, "part", str(n)) for n, part in enumerate(parts)))
+        return any_of(parts)
+
     def scraped(self, name: str, suffix: str = "") -> list[Selector]:
         """All of the signal's sources as they are, for questions about labels, or about whether a value fell."""
         return self.any_source((source, suffix) for source in self.engine.sources.get(name, ()))

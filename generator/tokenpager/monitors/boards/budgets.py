@@ -7,8 +7,7 @@ from tokenpager.model import Slo
 from tokenpager.monitors.boards.view import TIME_RANGE, Labels, Subquery
 from tokenpager.monitors.unanswered import DOWN_STEPS, STEPS, Unanswered
 from tokenpager.plan.timing import Timing
-from tokenpager.promql import Expr, by, call, without
-from tokenpager.signals import resolve
+from tokenpager.promql import Expr, by, call
 from tokenpager.signals.query import Reader
 from tokenpager.units import duration
 
@@ -57,17 +56,9 @@ class Estimates:
     @cached_property
     def _unanswered(self) -> Unanswered:
         def over(function: str, signal: str, window: str) -> Expr:
-            return self._over(function, self._of_hosts(signal), window)
+            return self._over(function, self.reader.by_host(signal), window)
 
         def latest(signal: str) -> Expr:
             return over("irate", signal, self.timing.span(STEPS))
 
         return Unanswered(self.reader.engine, self.timing, over, latest)
-
-    def _of_hosts(self, signal: str) -> Expr:
-        """From its newest source only, and without the model filter, which the result gets. Both keep queries short."""
-        reader = self.reader
-        source = reader.engine.sources[signal][0]
-        series = reader.selector(source, reader.signals[signal].suffixes[-1]).without(reader.model_label)
-        values: Expr = series.where(*resolve.regex_matchers(source.counted))
-        return by("sum", reader.host, without("max", source.repeats, values) if source.repeats else values)
