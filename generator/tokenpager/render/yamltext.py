@@ -1,6 +1,6 @@
 """YAML for people: keys in the order given, no anchors, and multi-line text as blocks.
 
-PyYAML's emitter would take four fifths of the time of `generate`, so it only quotes the values that need it.
+PyYAML's emitter would take four fifths of the time of `generate`, so it only quotes the unusual values.
 """
 
 import re
@@ -46,5 +46,7 @@ def _scalar(value: Any) -> str:
     if isinstance(value, str):
         if _PLAIN.fullmatch(value := str(value)):
             return str(value)
+        if value.isprintable() and (value.startswith("{") or ": " in value):
+            return "'" + str(value).replace("'", "''") + "'"
         style = '"' if not value.isprintable() else "'" if _NOT_TEXT_TO_GO.fullmatch(value) else None
     return yaml.safe_dump([value], default_style=style, allow_unicode=True, width=2**30)[2:-1]
