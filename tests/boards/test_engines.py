@@ -29,7 +29,7 @@ NOT_IN_THE_PAGE = {
     "llama.cpp": (),
     "SGLang 1.0.1": (*NO_EVENTS, "preemptions", "average queue time"),
     "SGLang 0.4.10": (*OLD, "prompt length", "output length"),
-    "vLLM 0.4.2": (*OLD, "prefill", "decode", "tokens per iteration", "max_tokens", "preemptions"),
+    "vLLM 0.4.2": (*OLD, "prefill", "decode", "tokens per iteration", "max_tokens", "preemptions", "corrupted"),
     "TGI": ("failed", "abandoned"),
     "TensorRT-LLM": OLD_TRTLLM,
     "TensorRT-LLM without gauges": (

@@ -23,8 +23,8 @@ SPEC = {"version": 1, "scrape_interval": "5s", "targets": {"chat": CHAT}}
 OF_DEPLOYMENT = ("rules-", "no-alertmanager", "alertmanager-", "probe-")
 
 
-def write_rules(folder, spec):
-    for path, text in rules.files(plan_of(spec)).items():
+def write_rules(folder, url):
+    for path, text in rules.files(plan_of({**SPEC, "prometheus": {"url": url}})).items():
         (folder / path).parent.mkdir(exist_ok=True)
         (folder / path).write_text(text)
 
@@ -89,7 +89,7 @@ def test_from_nothing_deployed_to_running_and_back(major, alertmanager, tmp_path
         report = deployed(url)
         assert (report.code, faults(report)) == (1, ["rules-missing", "no-alertmanager"])
 
-        write_rules(tmp_path, SPEC)
+        write_rules(tmp_path, url)
         site.reload(alertmanager)
         report = wait_until(lambda: (found := deployed(url)).code == 0 and found, 120, "a deployment", pause=3)
         assert report.data["deployment"]["alertmanagers"] == [f"http://{alertmanager}"]
@@ -129,10 +129,10 @@ def test_from_nothing_deployed_to_running_and_back(major, alertmanager, tmp_path
 
 
 def test_vmalert(alertmanager, tmp_path):
-    write_rules(tmp_path, SPEC)
     with ExitStack() as running:
         store = running.enter_context(victoria.victoria_metrics(tmp_path, ["-search.latencyOffset=1s"]))
         url = store.base_url
+        write_rules(tmp_path, url)
         flags = ["-rule=alerts/*.yml", f"-datasource.url={url}", f"-notifier.url=http://{alertmanager}"]
         with victoria.running("vmalert", tmp_path, [*flags, f"-remoteWrite.url={url}", "-rule.evalDelay=1s"]) as ruler:
             report = eventually(url, [], "--ruler", ruler)

@@ -109,7 +109,9 @@ def test_no_core_metric_goes_or_is_renamed_unnoticed(text):
             (re.sub(own, metric.replace(":", ":engine_"), text), "metric-renamed"),
         ):
             findings = check_contract(parse_scrape(changed)).findings
-            assert (code, "error", signal) in [(found.code, found.severity, found.subject) for found in findings]
+            # SGLang's first-token time needs a stream, so the loss shows in the count that every request moves.
+            subjects = {signal, "first_tokens"} if signal == "time_to_first_token" else {signal}
+            assert subjects & {found.subject for found in findings if (found.code, found.severity) == (code, "error")}
 
 
 def test_a_per_request_mean_does_not_stand_in_for_the_per_token_latency(saved):

@@ -107,11 +107,17 @@ def bare_name(name: str, engine: Engine) -> str | None:
 def _evidence(scrape: Scrape, engine: Engine) -> Mapping[str, int]:
     """The scrape's names that speak for the exporter. Being a source, and matching its labels, each count for more."""
     weights = {name: 1 for name in (*scrape.series, *scrape.types) if is_own(name, engine)}
+    label = resolve.own_model_label(engine, scrape.model_label)
+
+    def is_generic(name: str) -> bool:
+        return engine.has_model and not is_own(name, engine)
+
     for source in (source for sources in engine.sources.values() for source in sources):
         # Without the prefix or the model label, a name such as http_requests_total may be anybody's.
         if source.has_model or (source.metric.startswith(engine.prefix) and not engine.has_model):
             for name in (name for suffix in ("", "_count", "_sum", "_bucket") for name in source.spellings(suffix)):
-                if _samples(scrape, name, source, engine):
+                found = _samples(scrape, name, source, engine)
+                if found and (not is_generic(name) or any(label in sample.labels for sample in found)):
                     weights[name] = 2 + len(source.matchers)
     return weights
 

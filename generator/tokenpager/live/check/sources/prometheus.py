@@ -159,7 +159,8 @@ def _names(engines: Sequence[Engine], own_only: bool = False) -> str:
             # A second colon would be somebody's recording rule.
             patterns.append(f"({'|'.join(engine.outer_prefixes)})?{engine.prefix.replace(':', '[:_]')}[a-zA-Z0-9_]+")
         for source in (source for sources in engine.sources.values() for source in sources):
-            if not is_own(source.metric, engine) and (not own_only or source.has_model == engine.has_model):
+            is_telling = source.has_model if engine.has_model else not engine.prefix
+            if not is_own(source.metric, engine) and (is_telling or not own_only):
                 patterns.append(f"{source.pattern()}(_bucket|_sum|_count)?")
     return "|".join(dict.fromkeys(patterns))
 
