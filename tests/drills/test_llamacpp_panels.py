@@ -9,6 +9,8 @@ from tests.support.tools import free_port, tool
 from tokenpager.live.demo.traffic import Users, traffic
 
 pytestmark = pytest.mark.engine
+# A usual speed takes over two minutes to learn. The drill on vLLM waits for this panel.
+SLOW_TO_FILL = {"replicas: Time per token, against the usual"}
 
 
 def test_every_panel_that_llamacpp_can_fill_has_data(tmp_path):
@@ -17,9 +19,9 @@ def test_every_panel_that_llamacpp_can_fill_has_data(tmp_path):
     with running_up(tmp_path, spec, major=2) as up, traffic(up.url("chat"), "smol", Users(1, max_tokens=4)) as outcomes:
         began = time.time()
         up.wait_until(lambda: outcomes.count("answered") >= 2, 120, "answers")
-        found = surveys(up, began, patience=90, excused=EMPTY_WITHOUT_A_GPU)
+        found = surveys(up, began, patience=90, excused={*EMPTY_WITHOUT_A_GPU, *SLOW_TO_FILL})
         assert up.notified() == []
     for survey in found.values():
         assert len(survey.filled) >= 25
         # Panels that llama.cpp has no signal for are not generated.
-        assert set(survey.empty) == set(EMPTY_WITHOUT_A_GPU)
+        assert set(survey.empty) - SLOW_TO_FILL == set(EMPTY_WITHOUT_A_GPU)

@@ -25,7 +25,9 @@ def test_autoload_is_off_unless_the_spec_sets_it(tmp_path, engine, given, sent):
 
 @pytest.mark.engine
 def test_a_real_router_loads_the_model_for_a_plain_scrape_and_not_for_ours(tmp_path):
-    with llama_router() as router, httpx.Client(base_url=router.url, trust_env=False, timeout=60) as client:
+    # The router drops the connection of a request that it has passed on.
+    options = {"headers": {"Connection": "close"}, "trust_env": False, "timeout": 60}
+    with llama_router() as router, httpx.Client(base_url=router.url, **options) as client:
 
         def status_after(params):
             client.get("/metrics", params=params)
