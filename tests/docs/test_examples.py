@@ -93,7 +93,8 @@ def test_the_tutorial(tmp_path):
             ("1", "tokenpager diagnose"),
         ]
         shown("PAGE, firing: SloBurnSevere", 30)
-        assert re.search(r"\n +Queue .* \+[0-9.]+ s\n", done.stdout)
+        # The second column is the slow time. Twenty clients on four places wait for seconds.
+        assert re.search(r"\n +Queue +[0-9.]+ \w+ +[0-9.]+ (s|min) ", done.stdout)
 
         (snapshot,) = tmp_path.glob("*/incident.html")
         with opened(browser, snapshot.as_uri()) as page:
