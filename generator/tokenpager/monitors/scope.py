@@ -7,7 +7,7 @@ from functools import cached_property
 from tokenpager import names
 from tokenpager.model import RecordingRule, Target
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Matcher, Selector, by, copy_label, equals, one_of, select
+from tokenpager.promql import Expr, Matcher, Selector, by, call, copy_label, equals, one_of, select
 from tokenpager.signals.query import Reader
 
 
@@ -66,6 +66,15 @@ class Scope:
     def with_model(self, series: Expr) -> Expr:
         """Adds the model label of each series' replica, and drops those of anything that is not an engine."""
         return self.reader.with_model(series)
+
+    def by_replica(self, function: str, series: Selector, window: str) -> Expr:
+        """A range function of the series, summed over each replica's ranks and parts."""
+        return by("sum", self.replica, call(function, series.over(window)))
+
+    @cached_property
+    def expected_signals(self) -> frozenset[str]:
+        """Those that the target has, or that others of its kind have."""
+        return frozenset(self.plan.catalogue.signals_of(self.target.engine))
 
     def having(self, signals: Iterable[str]) -> list[str]:
         return [signal for signal in signals if self.target.has(signal)]

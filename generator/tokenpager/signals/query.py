@@ -79,7 +79,7 @@ class Reader:
     ) -> list[Expr]:
         """The signal's series, or a range function of them: one vector, or one for each source if it is additive."""
         signal, sources = self.signals[name], self.engine.sources.get(name, ())
-        if signal.additive or any(source.additive for source in sources):
+        if _adds_up(signal, sources):
             return [self._part(signal, [source], suffix, function, window, where) for source in sources]
         # Aliases that are treated alike share one wrapper, which keeps the query short.
         parts = [
@@ -103,7 +103,7 @@ class Reader:
             values: Expr = series.where(*resolve.regex_matchers(source.counted))
             values = by("sum", self.host, without("max", source.repeats, values) if source.repeats else values)
             parts.append(values if source.scale == 1 else values * source.scale)
-        if len(parts) > 1 and (signal.additive or any(source.additive for source in sources)):
+        if len(parts) > 1 and _adds_up(signal, sources):
             return by("sum", self.host, any_of(set_label(part, "part", str(n)) for n, part in enumerate(parts)))
         return any_of(parts)
 
@@ -210,6 +210,10 @@ class Reader:
 def gpu_reader(exporter: Engine, signals: Mapping[str, Signal], groups: Labels, filters: Iterable[Matcher]) -> Reader:
     index = next((own for label, _, own in resolve.gpu_renames(exporter) if label == "gpu"), "gpu")
     return Reader(exporter, signals, "", (*groups, "instance", index), tuple(filters))
+
+
+def _adds_up(signal: Signal, sources: Sequence[Source]) -> bool:
+    return signal.additive or any(source.additive for source in sources)
 
 
 def _treatment(source: Source) -> object:

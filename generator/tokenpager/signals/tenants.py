@@ -10,6 +10,7 @@ from tokenpager.units import duration
 
 # A series that has been away for longer is taken to have started again from 0.
 MEMORY = 600
+TOKENS = ("gateway_prompt_tokens", "gateway_generation_tokens")
 # What is split by tenant: a signal and its suffix.
 FIGURES = (
     ("responses", ""),

@@ -17,7 +17,7 @@ _FEWEST = 3
 
 
 def _rise(scope: Scope, signal: str, window: str) -> Expr:
-    return by("sum", scope.replica, call("increase", scope.copy(signal).over(window)))
+    return scope.by_replica("increase", scope.copy(signal), window)
 
 
 def recording_rules(scope: Scope) -> Iterator[RecordingRule]:

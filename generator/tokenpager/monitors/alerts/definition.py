@@ -61,8 +61,7 @@ class Alert:
 
     def concerns(self, scope: Scope) -> bool:
         """Whether it is for this kind of target, even if this one lacks a signal."""
-        engine = scope.target.engine
-        return engine.kind in self.kinds and set(self.needs) <= scope.plan.catalogue.signals_of(engine).keys()
+        return scope.target.engine.kind in self.kinds and scope.expected_signals.issuperset(self.needs)
 
     def lacking(self, target: Target) -> list[str]:
         return [] if self.or_probe and target.probed else [name for name in self.needs if not target.has(name)]

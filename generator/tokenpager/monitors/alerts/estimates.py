@@ -32,7 +32,7 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
 
 def _unanswered(scope: Scope) -> Unanswered:
     def over(function: str, signal: str, window: str) -> Expr:
-        return by("sum", scope.replica, call(function, scope.copy(signal).over(window)))
+        return scope.by_replica(function, scope.copy(signal), window)
 
     def since_last_scrape(signal: str) -> Expr:
         counter = scope.copy(signal, "_count")

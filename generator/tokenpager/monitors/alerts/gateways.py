@@ -84,7 +84,7 @@ def no_healthy_backend(scope: Scope) -> Iterator[Condition]:
         signs.append(scope.copy("gateway_backends_up").equal_to(0).unless(_scaled_to_zero(scope)).on(*scope.group))
     if scope.target.has("gateway_no_backend", "responses"):
         refused, every = (
-            by("sum", scope.replica, call("increase", scope.copy(name).over(timing.window(2))))
+            scope.by_replica("increase", scope.copy(name), timing.window(2))
             for name in ("gateway_no_backend", "responses")
         )
         signs.append(refused.above(every / 2))

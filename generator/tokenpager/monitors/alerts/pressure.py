@@ -23,7 +23,7 @@ def kv_cache_full(scope: Scope) -> Iterator[Condition]:
 @Alert("PreemptionsHigh", "ticket", names.BOARD_SCHEDULER, ("preemptions",), diagnose=True)
 def preemptions_high(scope: Scope) -> Iterator[Condition]:
     yield Condition(
-        by("sum", scope.replica, call("increase", scope.copy("preemptions").over("5m"))).at_least(5),
+        scope.by_replica("increase", scope.copy("preemptions"), "5m").at_least(5),
         for_=600,
         summary=f"{scope.replica_text} keeps evicting running requests for lack of KV cache",
         value='{{ $value | printf "%.0f" }} preemptions in 5m',

@@ -9,7 +9,7 @@ from tokenpager.monitors.alerts.counters import reliable
 from tokenpager.monitors.alerts.definition import Alert, Condition, Outage
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Selector, any_of, by, call
+from tokenpager.promql import Expr, any_of, call
 
 TIMES_SLOWER = 8
 # A larger batch slows each request too, but then the engine as a whole gets this much more done.
@@ -31,7 +31,7 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
     slowdown = (now / call("quantile_over_time", Decimal("0.75"), normal)).and_(known)
     if scope.target.has("prompt_tokens", "generation_tokens"):
         prompt, generated = (
-            _rate(scope, scope.copy(n), timing.rate_window) for n in ("prompt_tokens", "generation_tokens")
+            scope.by_replica("rate", scope.copy(n), timing.rate_window) for n in ("prompt_tokens", "generation_tokens")
         )
         yield scope.record(names.REPLICA_TOKEN_RATE, (prompt + generated).and_(now).on(*scope.replica))
         work = scope.own(names.REPLICA_TOKEN_RATE)
@@ -46,27 +46,25 @@ def is_measurable(plan: Plan, target: Target) -> bool:
     return any(_token_times(Scope(plan, target)))
 
 
-def _rate(scope: Scope, counter: Selector, window: str) -> Expr:
-    return by("sum", scope.replica, call("rate", counter.over(window)))
-
-
 def _token_times(scope: Scope) -> Iterator[Expr]:
     """Seconds between two tokens of one request, best way first. All but the last need no request to finish."""
     target, timing = scope.target, scope.plan.timing
     window = timing.window(2)
 
     def mean(histogram: str) -> Expr:
-        seconds, count = (_rate(scope, scope.copy(histogram, suffix), window) for suffix in ("_sum", "_count"))
+        seconds, count = (
+            scope.by_replica("rate", scope.copy(histogram, suffix), window) for suffix in ("_sum", "_count")
+        )
         return seconds / count.above(0)
 
-    running = by("sum", scope.replica, call("min_over_time", scope.copy("running").over(window))).above(0)
+    running = scope.by_replica("min_over_time", scope.copy("running"), window).above(0)
     if target.has("inter_token_latency"):
         yield mean("inter_token_latency")
     if target.has("running") and _counts_tokens_as_made(scope):
-        yield running / _rate(scope, scope.copy("generation_tokens"), window).above(0)
+        yield running / scope.by_replica("rate", scope.copy("generation_tokens"), window).above(0)
     elif target.has("running", "decode_steps"):
         fewest = (Decimal(FEWEST_STEPS_SEEN) / (2 * timing.step)).quantize(Decimal("0.001"))
-        yield running.above(0).as_bool() / _rate(scope, scope.copy("decode_steps"), window).above(fewest)
+        yield running.above(0).as_bool() / scope.by_replica("rate", scope.copy("decode_steps"), window).above(fewest)
     elif target.has("time_per_output_token"):
         yield mean("time_per_output_token")
 

@@ -84,7 +84,7 @@ def throughout(plan: Plan, gauge: Selector) -> Expr:
 
 
 def recent_rise(scope: Scope, counter: Selector) -> Expr:
-    return _total(scope, call("increase", counter.over(scope.plan.timing.window(QUIET_STEPS))))
+    return scope.by_replica("increase", counter, scope.plan.timing.window(QUIET_STEPS))
 
 
 def _stillness(scope: Scope) -> Iterator[RecordingRule]:

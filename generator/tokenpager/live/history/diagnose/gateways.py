@@ -16,7 +16,7 @@ from tokenpager.model import Target
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 from tokenpager.promql import equals
-from tokenpager.signals.tenants import by_tenant, rises
+from tokenpager.signals.tenants import TOKENS, by_tenant, rises
 
 # The two layers are scraped at different moments, and count a request at different points of its life.
 _SLACK = 60
@@ -24,7 +24,6 @@ _FROM_LOAD = {
     *("more-traffic", "longer-prompts", "longer-outputs", "prefix-cache"),
     *("kv-cache", "token-budget", "at-capacity", "unexplained"),
 }
-_TOKENS = ("gateway_prompt_tokens", "gateway_generation_tokens")
 
 
 def comparable(target: Target) -> Target:
@@ -98,7 +97,7 @@ def _burst(scope: Scope, gateway: Diagnosis, window: Window, prometheus: Prometh
     earlier = Window(max(fleet.steps.times[seen[0]], window.start - 3600), window.start - _SLACK)
     if not tenants or earlier.seconds < _SLACK or not Samples(fleet.signals, fleet.steps.within(earlier)).finished:
         return None
-    signals = scope.having(_TOKENS) or ["responses"]
+    signals = scope.having(TOKENS) or ["responses"]
     reader = replace(scope.reader, filters=(*scope.target.matchers, *(equals(*pair) for pair in fleet.labels.items())))
 
     def rates(period: Window) -> Counter[str]:

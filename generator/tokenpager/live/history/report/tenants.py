@@ -9,11 +9,9 @@ from tokenpager.live.history.counters import Counters
 from tokenpager.live.history.store import fetch_range
 from tokenpager.model import Tenants
 from tokenpager.promql import equals
-from tokenpager.signals.tenants import FIGURES, by_tenant
+from tokenpager.signals.tenants import FIGURES, TOKENS, by_tenant
 
 Totals = Mapping[str, Mapping[str, float]]  # by signal and suffix, then by tenant
-
-_TOKENS = ("gateway_prompt_tokens", "gateway_generation_tokens")
 
 
 def totals(counters: Counters, tenants: Tenants) -> Totals:
@@ -40,7 +38,7 @@ def by_size(found: Totals) -> list[str]:
 
 def _tokens(found: Totals) -> Counter[str]:
     tokens = Counter[str]()
-    for name in _TOKENS:
+    for name in TOKENS:
         tokens.update({tenant: round(amount) for tenant, amount in found.get(name, {}).items()})
     return tokens
 
@@ -55,8 +53,8 @@ def figures(found: Totals, tenants: Collection[str]) -> dict[str, float | None]:
     return {
         "requests": total("responses"),
         "errors": total("errors"),
-        "prompt_tokens": total(_TOKENS[0]),
-        "generation_tokens": total(_TOKENS[1]),
+        "prompt_tokens": total(TOKENS[0]),
+        "generation_tokens": total(TOKENS[1]),
         "mean_latency": seconds / timed if timed and seconds is not None else None,
         "cost_share": sum(tokens[tenant] for tenant in tenants) / whole if (whole := tokens.total()) else None,
     }
