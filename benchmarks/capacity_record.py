@@ -1,6 +1,6 @@
 """Record real vLLM under changing load, then load-test it: python -m benchmarks.capacity_record MIX OUT.json.gz
 
-MIX is a key of MIXES. A run takes 11 minutes.
+MIX is a key of MIXES. A run takes 20 minutes, and needs a core to itself: start it with `taskset -c 0`.
 The load test is `vllm bench serve`, which times requests at the client and reads none of the server's metrics.
 """
 
@@ -27,20 +27,14 @@ class Mix:
     output: int
 
 
-MIXES = {"long-prompts": Mix(320, 6), "long-outputs": Mix(24, 24)}
+MIXES = {"long-prompts": Mix(128, 4), "long-outputs": Mix(16, 24)}
 SPREAD = 0.3  # lengths are uniform within this share of the mean
-_TINY = {"num_hidden_layers": 1, "hidden_size": 64, "num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 64}
-# Steps take a fixed time, so the model only has to be quick. It has random weights.
-FLAGS = (
-    *("--load-format=dummy", f"--hf-overrides={json.dumps(_TINY)}"),
-    *("--no-async-scheduling", "--scheduler-cls=capacity_paced.PacedScheduler"),
-    *("--max-num-seqs=16", "--max-num-batched-tokens=512", "--max-model-len=640"),
-)
+FLAGS = ("--dtype=bfloat16", "--max-num-seqs=16", "--max-num-batched-tokens=256", "--max-model-len=256")
 SCRAPE_INTERVAL = 2
-HISTORY_SECONDS = 260
+HISTORY_SECONDS = 600
 # The load test's rates, as shares of what the server finishes when it is never idle.
-LADDER = (0.48, 0.64, 0.8, 0.96, 1.12)
-RUNG_SECONDS = 45
+LADDER = (0.45, 0.6, 0.72, 0.84, 0.96, 1.08)
+RUNG_SECONDS = 75
 KEPT_BUCKETS = r'vllm:(time_to_first_token|request_queue_time)_seconds_bucket.*le="(0\.5|1\.0|2\.[05]|10\.0)"'
 # The command `vllm bench serve`, once for each line of arguments, so that vLLM is imported only once.
 BENCH = """
@@ -88,7 +82,7 @@ class Run:
         options = {"ignore_eos": True, "stream": True, "temperature": 0}
         (await self.http.post("/v1/completions", json=body | options)).raise_for_status()
 
-    async def most_served(self, seconds=15):
+    async def most_served(self, seconds=25):
         """It only sets the scale of the loads, and is not part of the history."""
 
         async def client():
@@ -151,7 +145,7 @@ def main(mix, out):
     command = [tool("vllm/bin/python"), "-c", BENCH]
     with (
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as bench,
-        vllm(*FLAGS, env={"PYTHONPATH": str(Path(__file__).parent)}) as engine,
+        vllm(*FLAGS) as engine,
     ):
         run = Run(MIXES[mix], engine, bench)
         asyncio.run(run.record())
