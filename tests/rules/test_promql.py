@@ -46,6 +46,7 @@ def test_queries_stay_short():
     lengths = {rule.name: len(str(rule.expr)) for rule in RULES if "tenant" not in rule.name}
     # Under vmalert each recorded step delays a page by an interval, so these work out more for themselves.
     inlined = {"EngineStalled": 1900, "ErrorRateSevere": 1100, "tokenpager:replica:decoding": 1000}
+    inlined |= {"RequestsFailing": 800, "SloBurnSevere": 650}
     longest = inlined | {"tokenpager:model:down": 650, "ConfigReloadFailed": 650}
     assert {name: length for name, length in lengths.items() if length > longest.get(name, 600)} == {}
 

@@ -151,5 +151,5 @@ def test_a_page_carries_the_queue_of_its_model_and_a_command_for_its_start(major
     shown = [{"alertname": "SloBurnSevere", "eval_time": "4m"}]
     (page,), output = firings(groups, sampled(samples, 4), INTERVAL, 240, major, alert_rule_test=shown)
     assert "; 4 running; 207 waiting; mean queue time 25s" in output
-    began = f"1970-01-01T00:00:{page.start - 60:02.0f}Z"
+    began = f"1970-01-01T00:00:{page.start - 45:02.0f}Z"
     assert f"tokenpager diagnose --prometheus https://store/a --target chat --model 'm' --at {began}" in output

@@ -49,8 +49,9 @@ class Unanswered:
         # Rules that read one scrape twice see no progress either, but then they see no reply.
         replies = self.over("rate", "responses", self.window)
         several = ((FEWEST_REPLIES - Decimal("0.5")) / (STEPS * self.timing.step)).quantize(Decimal("0.001"))
-        holding = replies.above(0).and_(self.over("min_over_time", "running", self.window).above(0))
-        return replies.above(several).or_(holding).and_(self.over("rate", "progress", self.window).equal_to(0))
+        # While it holds a request, one reply is enough.
+        fewest = self.over("min_over_time", "running", self.window).equal_to(0).as_bool() * several
+        return replies.above(fewest).and_(self.over("rate", "progress", self.window).equal_to(0))
 
     def backlogged(self) -> Expr:
         """By Little's law, the wait is the queue's length over the rate at which requests leave."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import reduce
 
 from tokenpager import names
 from tokenpager.model import RecordingRule
@@ -48,6 +49,12 @@ def latest(scope: Scope, counter: Selector) -> Expr:
     return reliable(scope, call("irate", counter.over(scope.plan.timing.window(2))).and_(counter))
 
 
+def share_of(scope: Scope, part: Selector, whole: Selector) -> Expr:
+    """Of two counters' rises in the last step, by model. It includes the probe's requests."""
+    window = scope.plan.timing.window(1)
+    return reduce(Expr.__truediv__, (by("sum", scope.model, call("rate", each.over(window))) for each in (part, whole)))
+
+
 @dataclass(frozen=True)
 class ErrorRatio:
     scope: Scope
@@ -81,17 +88,22 @@ class ErrorRatio:
         bad = call("sum_over_time", self.bad.over(window).offset(shift))
         return (bad * self.scope.plan.timing.interval).above(count - HALF_EVENT)
 
-    def severe(self, threshold: Decimal) -> Expr:
-        """Mostly bad over two steps, which bridges a step with no traffic."""
+    def severe(self, threshold: Decimal, latest_share: Expr) -> Expr:
+        """Mostly bad over two steps, which bridges a step with no traffic.
+
+        A burst stays in that window for a step after it ends, and under vmalert for longer. `latest_share` comes
+        straight from the copies, so it shows the end at once.
+        """
         timing = self.scope.plan.timing
         recent = timing.span(2)
-        # A burst stays in the window for a step after it ends; starting a step late evens that out.
+        # vmalert sees these rates a step late. The offset makes Prometheus ask for as long an outage.
         begun = self.at_least(1, recent, shift=duration(timing.step))
-        return self.share(recent).above(threshold).and_(begun).and_(self.at_least(SEVERE_MIN_BAD, timing.span(12)))
+        bad = self.share(recent).above(threshold).and_(begun).and_(self.at_least(SEVERE_MIN_BAD, timing.span(12)))
+        return bad.unless(latest_share.below(threshold / 2)).on(*self.scope.model)
 
     @property
     def severe_for(self) -> int:
-        return self.scope.plan.timing.at_least(60, steps=3)
+        return self.scope.plan.timing.at_least(45, steps=2)
 
     def recovered(self, threshold: Decimal) -> RecordingRule:
         """An outage that has already paged stays in long windows after it ends, and must not page again."""

@@ -13,6 +13,7 @@ from tokenpager.monitors.alerts.error_ratio import (
     ErrorRatio,
     firing,
     latest,
+    share_of,
 )
 from tokenpager.monitors.scope import Scope
 from tokenpager.promql import Expr, call, equals, one_of
@@ -50,9 +51,9 @@ def _still_failing(scope: Scope, alert: Alert) -> Expr:
 
 @Alert("RequestsFailing", "page", names.BOARD_OVERVIEW, _NEEDS, outage=(Outage.DOWN, 50), diagnose=True)
 def requests_failing(scope: Scope) -> Iterator[Condition]:
-    ratio = _ratio(scope)
+    ratio, failing = _ratio(scope), share_of(scope, scope.copy("errors"), scope.copy("responses"))
     yield Condition(
-        ratio.severe(_MOST).or_(_still_failing(scope, requests_failing)),
+        ratio.severe(_MOST, failing).or_(_still_failing(scope, requests_failing)),
         ratio.severe_for,
         summary=f"Most requests to {scope.target.name} are failing",
         value=_VALUE,

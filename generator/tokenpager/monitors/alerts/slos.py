@@ -7,7 +7,7 @@ from decimal import Decimal
 from tokenpager import names
 from tokenpager.model import RecordingRule, RuleGroup, Severity, Slo, Source
 from tokenpager.monitors.alerts.definition import EVERY_KIND, Alert, Condition, Outage
-from tokenpager.monitors.alerts.error_ratio import HALF_EVENT, SLOW_MIN_BAD, ErrorRatio, latest
+from tokenpager.monitors.alerts.error_ratio import HALF_EVENT, SLOW_MIN_BAD, ErrorRatio, latest, share_of
 from tokenpager.monitors.scope import Scope
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Matcher, Selector, by, call, equals, one_of, select, without
@@ -58,7 +58,7 @@ def recording_rules(scope: Scope) -> Iterator[RecordingRule]:
 
 def _of_slo(ratio: ErrorRatio, slo: Slo) -> Iterator[RecordingRule]:
     scope = ratio.scope
-    bad, events = _rates(ratio, slo)
+    bad, events = _rates(scope, slo)
     if any(source.health_checks for source in _sources(scope, slo)) and scope.target.has("completions", "running"):
         events = _without_health_checks(scope, bad, events)
     yield scope.record(names.SLO_OBJECTIVE, call("vector", slo.objective), slo=slo.name, period=duration(slo.period))
@@ -103,21 +103,23 @@ def _telling(scope: Scope, slo: Slo) -> Selector:
     return scope.copy(slo.signal.name, "_bucket").where(resolve.bucket(slo.threshold, as_scraped=False))
 
 
-def _rates(ratio: ErrorRatio, slo: Slo) -> tuple[Expr, Expr]:
+def _whole(scope: Scope, slo: Slo) -> Selector:
+    if slo.threshold is None:
+        return scope.copy(slo.signal.share_of or "")
+    # Both sides come from one rule: _count is copied a moment later, and might already hold the next scrape.
+    return scope.copy(slo.signal.name, "_bucket").where(equals("le", "+Inf"))
+
+
+def _rates(scope: Scope, slo: Slo) -> tuple[Expr, Expr]:
     """Of bad and all events, straight from the copies.
 
     vmalert sees a rule's result only most of the time, so a counter recorded in between would stall and then jump.
     """
-    scope, telling = ratio.scope, _telling(ratio.scope, slo)
+    telling = _telling(scope, slo)
+    told, every = latest(scope, telling), latest(scope, _whole(scope, slo))
     if slo.threshold is None:
-        whole = latest(scope, scope.copy(slo.signal.share_of or ""))
-        return latest(scope, telling), whole.and_(telling).on(*scope.replica)
-    # Both sides come from one rule: _count is copied a moment later, and might already hold the next scrape.
-    every, good = (
-        latest(scope, scope.copy(slo.signal.name, "_bucket").where(equals("le", "+Inf"))),
-        latest(scope, telling),
-    )
-    return (every - good).ignoring("le"), every.and_(good).ignoring("le")
+        return told, every.and_(telling).on(*scope.replica)
+    return (every - told).ignoring("le"), every.and_(told).ignoring("le")
 
 
 def _burning(ratio: ErrorRatio, slo: Slo, tier: Tier) -> Expr:
@@ -151,7 +153,9 @@ def _missing_it(ratio: ErrorRatio, slo: Slo, expr: Expr, for_: int, trouble: str
 @Alert("SloBurnSevere", "page", names.BOARD_OVERVIEW, outage=(Outage.DEGRADED, 80), diagnose=True)
 def slo_burn_severe(scope: Scope) -> Iterator[Condition]:
     for slo, ratio in _ratios(scope):
-        severe = ratio.severe(min(max(Decimal("0.5"), 5 * (1 - slo.objective)), HIGHEST_THRESHOLD))
+        threshold = min(max(Decimal("0.5"), 5 * (1 - slo.objective)), HIGHEST_THRESHOLD)
+        told = share_of(scope, _telling(scope, slo), _whole(scope, slo))
+        severe = ratio.severe(threshold, told if slo.threshold is None else told * -1 + 1)
         yield _missing_it(ratio, slo, severe, ratio.severe_for, "is missing its SLO on most requests", "now")
 
 
