@@ -12,7 +12,6 @@ from tokenpager import bundle, names
 from tokenpager.catalogue import load_catalogue
 from tokenpager.monitors import boards, rule_files
 from tokenpager.monitors.boards.common import OUR_FAULTS
-from tokenpager.monitors.boards.status import Status
 from tokenpager.render import grafana
 
 DASHBOARDS = every_dashboard()
@@ -124,14 +123,14 @@ def test_recorded_boards_read_only_series_that_a_rule_records():
 def test_queries_stay_short_however_large_the_fleet():
     targets = {f"t{n}": {"engine": "vllm", "urls": [f"host-{n}-{m}:1" for m in range(10)]} for n in range(40)}
     plan = plan_of({"targets": targets})
-    for render, longest in ((grafana.recorded, 900), (grafana.portable, 2000)):
+    for render, longest in ((grafana.recorded, 900), (grafana.portable, 2100)):
         # The list of our alerts' names grows with each alert, and is no harder to read for it.
         whole = (query for dashboard in render(plan).values() for query in queries_of(dashboard))
         queries = [query.replace(OUR_FAULTS.value, "") for query in whole]
-        # Without rules, each budget and the status have to work out for themselves which requests got nothing.
-        long = {q for q in queries if render is grafana.portable and ("[6h:" in q or f"* {Status.NO_PROGRESS:d}" in q)}
+        # Without rules, each SLO's two tiles have to work out for themselves which requests got nothing.
+        long = {query for query in queries if render is grafana.portable and "[6h:" in query}
         assert max(map(len, set(queries) - long)) < longest
-        assert len(long) <= 6 and all(len(query) < 4000 for query in long)
+        assert len(long) <= 4 and all(len(query) < 3300 for query in long)
 
 
 def test_the_specs_text_is_no_variable_and_no_markup():

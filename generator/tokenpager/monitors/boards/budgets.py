@@ -1,11 +1,11 @@
-"""The portable set's estimate of the requests that got nothing, from scraped series alone."""
+"""The portable set's estimates of hangs and of the requests that got nothing, from scraped series alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tokenpager.model import Slo
 from tokenpager.monitors.boards.view import TIME_RANGE, Labels, Subquery
-from tokenpager.monitors.unanswered import DOWN_STEPS, STEPS, Unanswered
+from tokenpager.monitors.unanswered import DOWN_STEPS, FEWEST_REPLIES, STEPS, Unanswered
 from tokenpager.plan.timing import Timing
 from tokenpager.promql import Expr, by, call
 from tokenpager.signals.query import Reader
@@ -31,9 +31,16 @@ class Estimates:
         left = unanswered.abandoned() if slo.threshold is None else unanswered.unobserved(unanswered.abandoned(), slo)
         struggling = self._over("last_over_time", unanswered.hung().or_(unanswered.backlogged()), unanswered.window)
         bad: Expr = left.and_(struggling)
-        if self.reader.engine.has_model:
-            bad = self.reader.with_model(bad)
-        return self._over("sum_over_time", by("sum", self.model, bad), TIME_RANGE) * self.timing.step
+        return self._over("sum_over_time", by("sum", self.model, self._selected(bad)), TIME_RANGE) * self.timing.step
+
+    def hung(self, window: str) -> Expr:
+        """Replicas that have had work throughout the window, and made no progress."""
+        busy: Expr = self._of_hosts("min_over_time", "running", window).above(0)
+        if {"accepted", "completions"} <= self.reader.engine.sources.keys():
+            # A frozen vLLM may report no request at all, but it counts a 2xx for each client that gives up.
+            replies, finished = (self._of_hosts("increase", signal, window) for signal in ("accepted", "completions"))
+            busy = busy.or_(replies.above(FEWEST_REPLIES).unless(finished.above(0)))
+        return self._selected(busy.unless(self._of_hosts("rate", "progress", window).above(0)))
 
     def time_up(self) -> Expr:
         """The share of the time range in which the job had a replica, from its first sample on.
@@ -53,12 +60,17 @@ class Estimates:
     def _over(self, function: str, values: Expr, window: str) -> Expr:
         return call(function, Subquery(values, window, duration(self.timing.step)))
 
+    def _of_hosts(self, function: str, signal: str, window: str) -> Expr:
+        """Of every server, as `_selected` applies the board's filters once for the whole query."""
+        return self._over(function, replace(self.reader, filters=()).by_host(signal), window)
+
+    def _selected(self, hosts: Expr) -> Expr:
+        reader = self.reader
+        return reader.with_model(hosts) if reader.engine.has_model else hosts.and_(reader.present()).on(*reader.host)
+
     @cached_property
     def _unanswered(self) -> Unanswered:
-        def over(function: str, signal: str, window: str) -> Expr:
-            return self._over(function, self.reader.by_host(signal), window)
-
         def latest(signal: str) -> Expr:
-            return over("irate", signal, self.timing.span(STEPS))
+            return self._of_hosts("irate", signal, self.timing.span(STEPS))
 
-        return Unanswered(self.reader.engine, self.timing, over, latest)
+        return Unanswered(self.reader.engine, self.timing, self._of_hosts, latest)

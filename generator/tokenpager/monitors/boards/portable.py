@@ -32,7 +32,6 @@ from tokenpager.monitors.boards.view import (
     percentile,
     ratio,
 )
-from tokenpager.monitors.unanswered import FEWEST_REPLIES
 from tokenpager.plan import matchers_of, replica_name
 from tokenpager.promql import (
     Expr,
@@ -178,27 +177,19 @@ class Portable(View):
     def status(self) -> Expr:
         alive = by("group", self.model, self.reader.present())
 
-        def throughout(signal: str) -> Expr:
-            return self.reader.series(signal, "", "min_over_time", self.window).above(0)
-
         # The first that applies wins.
         cases: dict[Status, Expr] = {Status.DOWN: self.reader.present("1h").unless(alive).on(*self.model)}
-        working = self.reader.series("progress", "", "rate", self.window).above(0)
         if self.has("progress", "running"):
-            busy = throughout("running")
-            if self.has("accepted", "completions"):
-                busy = busy.or_(self._empty_replies())
-            cases[Status.NO_PROGRESS] = busy.unless(working).on(*self.reader.host)
+            cases[Status.NO_PROGRESS] = self._estimates.hung(self.window)
         if self.has("waiting"):
-            cases[Status.QUEUEING] = throughout("waiting")
+            cases[Status.QUEUEING] = self.reader.series("waiting", "", "min_over_time", self.window).above(0)
         if self.has("progress"):
-            cases[Status.WORKING] = working
+            cases[Status.WORKING] = self.reader.series("progress", "", "rate", self.window).above(0)
         return any_of([*(by("group", self.model, holds) * status for status, holds in cases.items()), alive * 0])
 
-    def _empty_replies(self) -> Expr:
-        """A frozen vLLM may report no request at all, but it counts a 2xx for each client that gives up."""
-        replies, finished = (self.reader.series(s, "", "increase", self.window) for s in ("accepted", "completions"))
-        return replies.above(FEWEST_REPLIES).unless(finished.above(0)).on(*self.reader.host)
+    @property
+    def _estimates(self) -> Estimates:
+        return Estimates(self.reader, self.plan.timing, self.model)
 
     def burn_rates(self) -> Queries:
         def burn(view: Portable, slo: Slo) -> Expr:
@@ -217,7 +208,7 @@ class Portable(View):
         )
 
     def met(self, slo: Slo) -> Expr:
-        estimates = Estimates(self.reader, self.plan.timing, self.model)
+        estimates = self._estimates
         counted, every = self._counts(slo, "increase", TIME_RANGE, estimates.given_up(slo))
         good = ratio(counted, every) * -1 + 1 if slo.threshold is None else ratio(counted, every)
         met: Expr = call("clamp", good, 0, 1)

@@ -10,7 +10,7 @@ from tokenpager import names
 from tokenpager.model import Signal, Slo, Target
 from tokenpager.monitors.boards.model import Panel, Query, Variable
 from tokenpager.plan import Plan
-from tokenpager.promql import Expr, Matcher, Selector, by, call, copy_label, select
+from tokenpager.promql import Call, Expr, Matcher, Selector, by, call, copy_label, select
 
 Labels = tuple[str, ...]
 Queries = tuple[Query, ...]
@@ -246,7 +246,7 @@ class View(ABC):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Subquery(Expr):
     inner: Expr
     window: str
@@ -256,11 +256,12 @@ class Subquery(Expr):
     def children(self) -> Sequence[Expr]:
         return (self.inner,)
 
-    def __str__(self) -> str:
-        return f"({self.inner})[{self.window}:{self.step}]" + (f" offset {self.shift}" if self.shift else "")
+    def __post_init__(self) -> None:
+        inner = self.inner if isinstance(self.inner, Call) else f"({self.inner})"
+        self.text = f"{inner}[{self.window}:{self.step}]" + (f" offset {self.shift}" if self.shift else "")
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class AtEnd(Expr):
     """Read once, at the end of the time range, for every step."""
 
@@ -269,8 +270,8 @@ class AtEnd(Expr):
     def children(self) -> Sequence[Expr]:
         return (self.series,)
 
-    def __str__(self) -> str:
-        return f"{self.series} @ end()"
+    def __post_init__(self) -> None:
+        self.text = f"{self.series} @ end()"
 
 
 def total_over_range(values: Expr) -> Expr:
