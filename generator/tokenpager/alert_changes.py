@@ -10,8 +10,8 @@ from tokenpager.output import Changes
 MOST_TARGETS_NAMED = 10  # of those that gain alerts; all that lose one are named
 
 # An alert and the lines indented below it. Parsing a large fleet's old rules as YAML would take minutes.
-_ALERT = re.compile(r"^( +)- alert: (\w+)\n((?:\1 .*\n)*)", re.MULTILINE)
-_SLO = re.compile(r"^ +slo: '?([^'\n]+)", re.MULTILINE)
+_ALERT = re.compile(r"- alert: (\w+)(\n +).*((?:\2.*)*)")
+_SLO = re.compile(r"  slo: '?([^'\n]+)'?\n")
 
 
 def alert_changes(
@@ -34,4 +34,4 @@ def alert_changes(
 
 
 def _alerts(rules: str) -> set[str]:
-    return {name + "".join(f" ({slo})" for slo in _SLO.findall(body)) for _, name, body in _ALERT.findall(rules)}
+    return {name + "".join(f" ({slo})" for slo in _SLO.findall(body)) for name, _, body in _ALERT.findall(rules)}

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
+from functools import lru_cache
 from typing import TYPE_CHECKING, Literal
 
 from tokenpager import names
@@ -79,12 +80,7 @@ class Source:
 
     def spellings(self, suffix: str = "") -> tuple[str, ...]:
         """Its names in a scrape: as defined, with the colon folded, then after each outer prefix."""
-        name = self.metric + suffix
-        plain = (name, name.replace(":", "_"))
-        outer = [prefix + spelling for prefix in self.outer_prefixes for spelling in plain]
-        # Ray's counters may lose _total.
-        bare = [spelling.removesuffix("_total") for spelling in outer if ":" in name and spelling.startswith(RAY)]
-        return tuple(dict.fromkeys((*plain, *outer, *bare)))
+        return _spellings(self.metric + suffix, self.outer_prefixes)
 
     def pattern(self, suffix: str = "") -> str:
         """A short regex that covers `spellings`."""
@@ -109,6 +105,15 @@ class Source:
                 pattern += f"|{listed[-1]}"
             groups.append((tuple(listed), pattern))
         return groups
+
+
+@lru_cache(maxsize=1024)
+def _spellings(name: str, outer_prefixes: tuple[str, ...]) -> tuple[str, ...]:
+    plain = (name, name.replace(":", "_"))
+    outer = [prefix + spelling for prefix in outer_prefixes for spelling in plain]
+    # Ray's counters may lose _total.
+    bare = [spelling.removesuffix("_total") for spelling in outer if ":" in name and spelling.startswith(RAY)]
+    return tuple(dict.fromkeys((*plain, *outer, *bare)))
 
 
 @dataclass(frozen=True)
@@ -212,7 +217,7 @@ class Target:
         return self.engine.kind == "synthetic"
 
     def has(self, *signals: str) -> bool:
-        return all(signal in self.engine.sources for signal in signals)
+        return self.engine.sources.keys() >= set(signals)
 
 
 @dataclass(frozen=True)

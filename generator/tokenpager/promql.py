@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property, lru_cache, reduce
+from operator import attrgetter
 from typing import Literal, Union
 
 Operand = Union["Expr", Decimal, int]
 
 _WIDTH = 100
+_TEXT = attrgetter("text")
 _COMPARISONS = ("==", "!=", "<", "<=", ">", ">=")
 _PRECEDENCE = {"or": 1, "and": 2, "unless": 2, **dict.fromkeys(_COMPARISONS, 3), "+": 4, "-": 4, "*": 5, "/": 5}
 
@@ -21,6 +23,7 @@ def quote(text: str) -> str:
     return '"' + re.sub(r"[\x00-\x1f\x7f$]|\[(?=\[)|%(?=\{)", lambda m: f"\\x{ord(m[0]):02x}", escaped) + '"'
 
 
+@lru_cache(maxsize=4096)
 def escape_regex(text: str) -> str:
     # re.escape also escapes spaces and other characters that RE2 may refuse to see escaped.
     return re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", text)
@@ -34,13 +37,19 @@ class Matcher:
     is_variable: bool = False  # a dashboard variable of ours, left for Grafana to expand
 
     def __str__(self) -> str:
+        return self.text
+
+    @cached_property
+    def text(self) -> str:
         return self.label + self.op + (f'"{self.value}"' if self.is_variable else quote(self.value))
 
 
+@lru_cache(maxsize=4096)
 def equals(label: str, value: str) -> Matcher:
     return Matcher(label, "=", value)
 
 
+@lru_cache
 def present(label: str) -> Matcher:
     return Matcher(label, "!=", "")
 
@@ -58,7 +67,13 @@ def none_of(label: str, values: Iterable[str]) -> Matcher:
 
 
 class Expr:
-    """`str()` gives one line and `pretty()` wraps it. Comparisons are methods, as they filter rather than test."""
+    """`str()` gives one line and `pretty()` wraps it. Comparisons are methods, as they filter rather than test.
+
+    A node never changes. It is not `frozen` only because a large fleet would take much longer to generate.
+    """
+
+    text: str  # on one line; each kind of node sets it when it is made
+    precedence = max(_PRECEDENCE.values()) + 1
 
     def children(self) -> Sequence["Expr"]:
         return ()
@@ -68,19 +83,13 @@ class Expr:
         return frozenset().union(*(child.metrics() for child in self.children()))
 
     def __str__(self) -> str:
-        return self._line
-
-    @cached_property
-    def _line(self) -> str:
-        """Kept, as wrapping asks for it again at every level."""
-        raise NotImplementedError
+        return self.text
 
     def pretty(self, width: int = _WIDTH) -> str:
-        line = str(self)
-        return line if len(line) <= width else self._wrapped(width)
+        return self.text if len(self.text) <= width else self._wrapped(width)
 
     def _wrapped(self, width: int) -> str:
-        return str(self)
+        return self.text
 
     def __add__(self, other: Operand) -> "Binary":
         return Binary(self, "+", _expr(other))
@@ -119,15 +128,12 @@ class Expr:
         return Binary(self, "unless", other)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Constant(Expr):
     text: str
 
-    def __str__(self) -> str:
-        return self.text
 
-
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Selector(Expr):
     """`name` may be empty when a matcher selects on `__name__`; `aliases` then lists what it stands for."""
 
@@ -137,41 +143,42 @@ class Selector(Expr):
     shift: str = ""
     aliases: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        matchers = "{" + ", ".join(map(_TEXT, self.matchers)) + "}" if self.matchers else ""
+        window = f"[{self.window}]" if self.window else ""
+        self.text = self.name + matchers + window + (f" offset {self.shift}" if self.shift else "")
+
     def where(self, *matchers: Matcher) -> "Selector":
-        return replace(self, matchers=self.matchers + matchers)
+        return self._with(self.matchers + matchers) if matchers else self
 
     def without(self, label: str) -> "Selector":
-        return replace(self, matchers=tuple(matcher for matcher in self.matchers if matcher.label != label))
+        return self._with(tuple(matcher for matcher in self.matchers if matcher.label != label))
 
     def over(self, window: str) -> "Selector":
-        return replace(self, window=window)
+        return Selector(self.name, self.matchers, window, self.shift, self.aliases)
 
     def offset(self, shift: str) -> "Selector":
-        return replace(self, shift=shift)
+        return self if shift == self.shift else Selector(self.name, self.matchers, self.window, shift, self.aliases)
+
+    def _with(self, matchers: tuple[Matcher, ...]) -> "Selector":
+        return Selector(self.name, matchers, self.window, self.shift, self.aliases)
 
     def metrics(self) -> frozenset[str]:
         return frozenset(self.aliases or (self.name,))
 
-    @cached_property
-    def _line(self) -> str:
-        matchers = "{" + ", ".join(map(str, self.matchers)) + "}" if self.matchers else ""
-        window = f"[{self.window}]" if self.window else ""
-        return self.name + matchers + window + (f" offset {self.shift}" if self.shift else "")
 
-
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Call(Expr):
     """A function or an aggregation; `head` is everything before the bracket."""
 
     head: str
     arguments: tuple[Expr, ...]
 
+    def __post_init__(self) -> None:
+        self.text = f"{self.head}({', '.join(map(_TEXT, self.arguments))})"
+
     def children(self) -> Sequence[Expr]:
         return self.arguments
-
-    @cached_property
-    def _line(self) -> str:
-        return f"{self.head}({', '.join(map(str, self.arguments))})"
 
     def _wrapped(self, width: int) -> str:
         lines: list[str] = []
@@ -183,12 +190,22 @@ class Call(Expr):
         return self.head + _block(",\n".join(lines))
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Binary(Expr):
     left: Expr
     op: str
     right: Expr
     modifier: str = ""
+
+    def __post_init__(self) -> None:
+        own = self.precedence = _PRECEDENCE[self.op]
+        left, right = self.left.precedence, self.right.precedence
+        # `and` binds tighter than `or` without brackets, but few readers know that.
+        unclear = _PRECEDENCE["and"] if self.op == "or" else 0
+        self._brackets = on_left, on_right = (left < own or left == unclear, right <= own or right == unclear)
+        first = f"({self.left.text})" if on_left else self.left.text
+        second = f"({self.right.text})" if on_right else self.right.text
+        self.text = f"{first} {self.op}{self.modifier} {second}"
 
     def on(self, *labels: str) -> "Binary":
         return self._modified(f"on {_listed(labels)}")
@@ -206,33 +223,12 @@ class Binary(Expr):
     def children(self) -> Sequence[Expr]:
         return (self.left, self.right)
 
-    @cached_property
-    def _line(self) -> str:
-        left, right = (f"({side})" if bracketed else str(side) for side, bracketed in self._sides())
-        return f"{left} {self.op}{self.modifier} {right}"
-
     def _modified(self, modifier: str) -> "Binary":
-        return replace(self, modifier=f"{self.modifier} {modifier}")
-
-    def _sides(self) -> tuple[tuple[Expr, bool], ...]:
-        return (
-            (self.left, self._brackets(self.left, on_tie=False)),
-            (self.right, self._brackets(self.right, on_tie=True)),
-        )
-
-    def _brackets(self, side: Expr, on_tie: bool) -> bool:
-        if not isinstance(side, Binary):
-            return False
-        # `and` binds tighter than `or` without them, but few readers know that.
-        if self.op == "or" and side.op in ("and", "unless"):
-            return True
-        own, inner = _PRECEDENCE[self.op], _PRECEDENCE[side.op]
-        return inner < own or (inner == own and on_tie)
+        return Binary(self.left, self.op, self.right, f"{self.modifier} {modifier}")
 
     def _wrapped(self, width: int) -> str:
-        left, right = (
-            _bracketed(side, width) if bracketed else side.pretty(width) for side, bracketed in self._sides()
-        )
+        left = _bracketed(self.left, width) if self._brackets[0] else self.left.pretty(width)
+        right = _bracketed(self.right, width) if self._brackets[1] else self.right.pretty(width)
         return f"{left}{' ' if isinstance(self.right, Constant) else chr(10)}{self.op}{self.modifier} {right}"
 
 
@@ -254,11 +250,11 @@ def call(function: str, *arguments: Operand) -> Call:
 def by(operator: str, labels: Iterable[str], *arguments: Operand) -> Call:
     """An aggregation, such as `by("sum", ["le"], x)` or `by("topk", ["job"], 1, x)`."""
     kept = tuple(labels)
-    return call(f"{operator} by {_listed(kept)} " if kept else operator, *arguments)
+    return Call(f"{operator} by {_listed(kept)} " if kept else operator, tuple(map(_expr, arguments)))
 
 
 def without(operator: str, labels: Iterable[str], vector: Expr) -> Call:
-    return call(f"{operator} without {_listed(labels)} ", vector)
+    return call(f"{operator} without {_listed(tuple(labels))} ", vector)
 
 
 def any_of(vectors: Iterable[Expr]) -> Expr:
@@ -287,10 +283,16 @@ def set_label(vector: Expr, label: str, text: str) -> Call:
 
 
 def _expr(operand: Operand) -> Expr:
-    return operand if isinstance(operand, Expr) else Constant(format(Decimal(operand).normalize(), "f"))
+    return operand if isinstance(operand, Expr) else _number(operand)
 
 
-def _listed(labels: Iterable[str]) -> str:
+@lru_cache(maxsize=256)
+def _number(value: Decimal | int) -> Constant:
+    return Constant(format(Decimal(value).normalize(), "f"))
+
+
+@lru_cache(maxsize=256)
+def _listed(labels: tuple[str, ...]) -> str:
     return f"({', '.join(dict.fromkeys(labels))})"
 
 

@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 _SECONDS = {
@@ -23,6 +24,7 @@ def parse_duration(text: object) -> Decimal:
     return sum((Decimal(amount) * _SECONDS[unit] for amount, unit in re.findall(_PART, lowered)), Decimal(0))
 
 
+@lru_cache(maxsize=256)
 def duration(seconds: Decimal | int) -> str:
     """The largest whole unit, as Prometheus writes it: 300ms, 90s, 5m."""
     for unit in ("d", "h", "m", "s"):

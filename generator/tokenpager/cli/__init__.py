@@ -1,5 +1,6 @@
 """The command line: one module for each verb, each with a click command named `command`."""
 
+import gc
 import importlib
 from typing import Any
 
@@ -41,9 +42,12 @@ class _Verbs(click.Group):
         if cmd_name not in VERBS:
             return None
         command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        gc.freeze()  # or the collector goes through every module again, at exit too
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        # Imports and rules make many objects and few cycles. Looking for those took a sixth of `generate`.
+        gc.set_threshold(100_000)
         try:
             return super().invoke(ctx)
         except UserError as error:

@@ -1,7 +1,6 @@
 """What to watch, in terms of signals."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tokenpager import names
 from tokenpager.model import AlertingRule, RecordingRule, RuleGroup, Target
@@ -72,8 +71,7 @@ def _target_group(plan: Plan, target: Target) -> RuleGroup:
         *demand.recording_rules(scope),
         *alerting_rules(plan, "target", scope),
     )
-    labelled = tuple(replace(rule, labels={names.TARGET: target.name, **rule.labels}) for rule in rules)
-    return RuleGroup(f"tokenpager-target-{target.name}", plan.timing.interval, labelled)
+    return RuleGroup(f"tokenpager-target-{target.name}", plan.timing.interval, rules)
 
 
 def _copies(scope: Scope) -> Iterator[RecordingRule]:

@@ -2,13 +2,18 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from tokenpager import names
 from tokenpager.model import RecordingRule, Target
 from tokenpager.plan import Plan
 from tokenpager.promql import Expr, Matcher, Selector, by, call, copy_label, equals, one_of, select
 from tokenpager.signals.query import Reader
+
+
+@lru_cache(maxsize=512)
+def _of_target(name: str, target: str) -> Selector:
+    return select(name, equals(names.TARGET, target))
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,16 @@ class Scope:
     def group(self) -> tuple[str, ...]:
         return self.plan.labels.group_by
 
-    @property
+    @cached_property
     def model(self) -> tuple[str, ...]:
         return (*self.group, self.model_label)
 
-    @property
+    @cached_property
     def host(self) -> tuple[str, ...]:
         """A replica, whichever model it serves."""
         return (*self.group, self.plan.labels.replica)
 
-    @property
+    @cached_property
     def replica(self) -> tuple[str, ...]:
         return (*self.host, self.model_label)
 
@@ -45,7 +50,7 @@ class Scope:
 
     def own(self, name: str, *matchers: Matcher) -> Selector:
         """A series that carries this target's name."""
-        return select(name, equals(names.TARGET, self.target.name), *matchers)
+        return _of_target(name, self.target.name).where(*matchers)
 
     def copy(self, signal: str, suffix: str = "") -> Selector:
         return self.own(names.copy(self.plan.catalogue.signals[signal].stem(suffix)))
@@ -80,7 +85,7 @@ class Scope:
         return [signal for signal in signals if self.target.has(signal)]
 
     def record(self, name: str, expr: Expr, **labels: str) -> RecordingRule:
-        return RecordingRule(name, expr, labels)
+        return RecordingRule(name, expr, {names.TARGET: self.target.name, **labels})
 
     def label(self, name: str) -> str:
         """A label's value in an alert's text."""

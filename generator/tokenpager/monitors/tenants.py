@@ -26,13 +26,13 @@ def groups(scope: Scope) -> tuple[RuleGroup, ...]:
     counts = [pair for pair in figures if pair[0] not in ("errors", "e2e_latency")] or figures
     sizes = (set_label(_rise(scope, tenants, *pair, RANKED_OVER), names.SIGNAL, pair[0]) for pair in counts)
     largest = by("topk", scope.group, tenants.keep, by("sum", each, any_of(sizes)).above(0))
-    rules = [scope.record(names.TENANT_KEPT, largest, target=target.name)]
+    rules = [scope.record(names.TENANT_KEPT, largest)]
     for signal, suffix in figures:
         rates = _rise(scope, tenants, signal, suffix, seconds) / seconds
         others = set_label(by("sum", scope.group, rates.unless(kept).on(*each)), names.TENANT, names.OTHER_TENANTS)
         listed = any_of([rates.and_(kept).on(*each), by("group", each, kept) * 0, others])
         name = names.per_tenant(scope.plan.catalogue.signals[signal].stem(suffix))
-        rules.append(scope.record(name, listed, target=target.name))
+        rules.append(scope.record(name, listed))
     return (RuleGroup(f"tokenpager-tenants-{target.name}", seconds, tuple(rules)),)
 
 

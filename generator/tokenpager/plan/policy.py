@@ -8,6 +8,8 @@ from tokenpager.spec.alerting import AlertOverride
 from tokenpager.spec.schema import Spec
 from tokenpager.spec.targets import TargetSpec
 
+_NO_OVERRIDE = AlertOverride()
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -17,7 +19,7 @@ class Policy:
     tickets_only: bool = False
 
     def override(self, alert: str) -> AlertOverride:
-        return self.overrides.get(alert) or AlertOverride()
+        return self.overrides.get(alert) or _NO_OVERRIDE
 
 
 def alerting_sections(spec: Spec) -> list[tuple[Key, Spec | TargetSpec]]:

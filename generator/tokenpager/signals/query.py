@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import groupby
 
 from tokenpager.model import Engine, Signal, Source
@@ -41,7 +41,7 @@ class Reader:
     exporting: Expr | None = None  # a recorded series to use in place of `present`
     offset: str = ""  # of range functions
 
-    @property
+    @cached_property
     def replica(self) -> Labels:
         return (*self.host, self.model_label) if self.engine.has_model else self.host
 
@@ -78,14 +78,16 @@ class Reader:
         self, name: str, suffix: str = "", function: str = "", window: str = "", where: Sequence[Matcher] = ()
     ) -> list[Expr]:
         """The signal's series, or a range function of them: one vector, or one for each source if it is additive."""
-        signal, sources = self.signals[name], self.engine.sources.get(name, ())
+        if not (sources := self.engine.sources.get(name)):
+            return []
+        signal = self.signals[name]
         if _adds_up(signal, sources):
             return [self._part(signal, [source], suffix, function, window, where) for source in sources]
         # Aliases that are treated alike share one wrapper, which keeps the query short.
         parts = [
             self._part(signal, list(run), suffix, function, window, where) for _, run in groupby(sources, _treatment)
         ]
-        return [_first_found(self.replica, parts)] if parts else []
+        return [_first_found(self.replica, parts)]
 
     def series(
         self, name: str, suffix: str = "", function: str = "", window: str = "", where: Sequence[Matcher] = ()

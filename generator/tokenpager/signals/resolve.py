@@ -41,7 +41,11 @@ def selector(engine: Engine, source: Source, suffix: str, filters: Iterable[Matc
 def any_name(sources: Sequence[tuple[Source, str]], *matchers: Matcher) -> Selector:
     """Every spelling of several sources, each given with its suffix."""
     spellings = dict.fromkeys(name for source, suffix in sources for name in source.spellings(suffix))
-    pattern = "|".join(dict.fromkeys(source.pattern(suffix) for source, suffix in sources))
+    patterns = list(dict.fromkeys(source.pattern(suffix) for source, suffix in sources))
+    start = "".join(patterns[0].partition("[:_]")[:2]) if len(patterns) > 1 else ""
+    if start.endswith("[:_]") and all(pattern.startswith(start) for pattern in patterns):
+        patterns = [f"{start}({'|'.join(pattern.removeprefix(start) for pattern in patterns)})"]
+    pattern = "|".join(patterns)
     return select_any(list(spellings), *matchers, pattern=pattern)
 
 
@@ -93,6 +97,8 @@ def presence(engine: Engine, signals: Mapping[str, Signal], fewest: int = 2) -> 
         own = [source for source in engine.sources.get(name, ()) if source.has_model == engine.has_model]
         if own:
             found.append([(source, signals[name].suffixes[-1]) for source in own])
+        if len(found) == max(3, fewest):
+            break
     # Stop at a signal that is always there, as others may need a setting or a first request.
     sure = next((n for n, listed in enumerate(found[:3], 1) if not all(source.needs for source, _ in listed)), 3)
     return [pair for listed in found[: max(sure, fewest)] for pair in listed]

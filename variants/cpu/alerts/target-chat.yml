@@ -6,7 +6,7 @@ groups:
       - record: tokenpager:replica:exporting
         expr: |-
           group by (instance, model_name) (
-            {__name__=~"(ray_|kserve_)?vllm[:_]num_requests_running|(ray_|kserve_)?vllm[:_]prompt_tokens(_total)?", job="chat", model_name!=""}
+            {__name__=~"(ray_|kserve_)?vllm[:_](num_requests_running|prompt_tokens(_total)?)", job="chat", model_name!=""}
           )
         labels:
           target: chat
@@ -1217,13 +1217,8 @@ groups:
       - record: tokenpager:replica:struggling
         expr: |-
           group by (instance) (
-            (
-              sum by (instance, model_name) (rate(tokenpager:responses_total{target="chat"}[40s])) > 0.083
-              or (
-                sum by (instance, model_name) (rate(tokenpager:responses_total{target="chat"}[40s])) > 0
-                and sum by (instance, model_name) (min_over_time(tokenpager:running{target="chat"}[40s])) > 0
-              )
-            )
+            sum by (instance, model_name) (rate(tokenpager:responses_total{target="chat"}[40s]))
+            > (sum by (instance, model_name) (min_over_time(tokenpager:running{target="chat"}[40s])) == bool 0) * 0.083
             and sum by (instance, model_name) (rate(tokenpager:progress_total{target="chat"}[40s])) == 0
           )
         labels:
@@ -1909,12 +1904,14 @@ groups:
             ) > 0.5
             and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[25s] offset 15s) * 15 > 0.5
             and sum_over_time(tokenpager:failures:bad_rate{target="chat", part=""}[175s]) * 15 > 4.5
+            unless on (model_name) sum by (model_name) (rate(tokenpager:errors_total{target="chat"}[25s]))
+            / sum by (model_name) (rate(tokenpager:responses_total{target="chat"}[25s])) < 0.25
           )
           or (
             last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
             and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="RequestsFailing"}
           )
-        for: 1m
+        for: 45s
         labels:
           severity: page
           target: chat
@@ -1984,7 +1981,9 @@ groups:
           ) > 0.5
           and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}[25s] offset 15s) * 15 > 0.5
           and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="queue", part=""}[175s]) * 15 > 4.5
-        for: 1m
+          unless on (model_name) sum by (model_name) (rate(tokenpager:queue_time_bucket{target="chat", le="2.0"}[25s]))
+          / sum by (model_name) (rate(tokenpager:queue_time_bucket{target="chat", le="+Inf"}[25s])) * -1 + 1 < 0.25
+        for: 45s
         labels:
           severity: page
           target: chat
@@ -2004,7 +2003,9 @@ groups:
           ) > 0.5
           and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}[25s] offset 15s) * 15 > 0.5
           and sum_over_time(tokenpager:slo:bad_rate{target="chat", slo="first_token", part=""}[175s]) * 15 > 4.5
-        for: 1m
+          unless on (model_name) sum by (model_name) (rate(tokenpager:time_to_first_token_bucket{target="chat", le="10.0"}[25s]))
+          / sum by (model_name) (rate(tokenpager:time_to_first_token_bucket{target="chat", le="+Inf"}[25s])) * -1 + 1 < 0.25
+        for: 45s
         labels:
           severity: page
           target: chat

@@ -1,7 +1,6 @@
 """The alerts, by topic, each beside its runbook and the recording rules that it reads."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from tokenpager import names
 from tokenpager.model import AlertingRule
@@ -67,8 +66,9 @@ def alerting_rules(plan: Plan, group: str, scope: Scope | None = None) -> Iterat
         board = names.BOARD_SYNTHETIC if scope and scope.target.is_synthetic else alert.board
         for condition in alert.conditions(scope or plan):
             condition = unless_other_layer(scope, alert, condition) if scope else condition
-            rule = AlertingRule(name, severity, board=board, **vars(condition))
-            yield rule if override.for_ is None else replace(rule, for_=override.for_)
+            labels = {names.TARGET: scope.target.name, **condition.labels} if scope else condition.labels
+            for_ = condition.for_ if override.for_ is None else override.for_
+            yield AlertingRule(name, severity, board=board, **vars(condition) | {"labels": labels, "for_": for_})
 
 
 def left_out(plan: Plan) -> list[str]:
