@@ -148,21 +148,20 @@ class Graph:
 
     def possible(self, has_data: Callable[[Selector], bool], given: Iterable[Rule] = ()) -> set[Rule]:
         """The rules that could have a result, whatever the values of the series that are there."""
-        found = set(given)
-
-        def may_answer(expr: Expr) -> bool:
-            if isinstance(expr, Selector):
-                return has_data(expr) or not found.isdisjoint(self.writers(expr))
-            if isinstance(expr, Binary) and expr.op in ("or", "unless"):
-                return may_answer(expr.left) or (expr.op == "or" and may_answer(expr.right))
-            if isinstance(expr, Constant) or (isinstance(expr, Call) and expr.head in _FILLS_IN):
-                return True
-            return all(map(may_answer, expr.children()))
-
-        count = -1
+        found, count = set(given), -1
         while count < len(found):
             count = len(found)
             for rule in self.rules:
-                if rule not in found and may_answer(rule.expr):
+                if rule not in found and self.may_answer(rule.expr, has_data, found):
                     found.add(rule)
         return found
+
+    def may_answer(self, expr: Expr, has_data: Callable[[Selector], bool], possible: set[Rule]) -> bool:
+        if isinstance(expr, Selector):
+            return has_data(expr) or not possible.isdisjoint(self.writers(expr))
+        if isinstance(expr, Constant) or (isinstance(expr, Call) and expr.head in _FILLS_IN):
+            return True
+        answers = (self.may_answer(child, has_data, possible) for child in expr.children())
+        if isinstance(expr, Binary) and expr.op in ("or", "unless"):
+            return any(answers) if expr.op == "or" else next(answers)
+        return all(answers)

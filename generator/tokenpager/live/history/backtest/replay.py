@@ -14,6 +14,7 @@ from typing import Any
 from tokenpager.errors import UserError
 from tokenpager.live.history.backtest import promtool
 from tokenpager.live.history.backtest.graph import ALERTS, Rule, rewritten, selectors
+from tokenpager.live.history.backtest.pruning import Pruner
 from tokenpager.live.history.backtest.stages import HANDED_ON, Stage
 from tokenpager.live.history.runs import Key, Run, Stretch, extend, outside, within
 from tokenpager.promql import Call, Expr, Selector, one_of, select
@@ -100,7 +101,7 @@ class Replay:
 
     def _piece(self, origin: int, first: int, last: int, end: int) -> int:
         """Evaluates from `origin`, and keeps the results from `first` to `last`. Returns how many series it took."""
-        step, inputs, supplied = self.stage.step, dict[Key, str](), set[Selector]()
+        step, inputs, supplied = self.stage.step, dict[Key, str](), dict[Selector, list[Key]]()
         running, starts = list(outside(origin, last, self.pauses, step)), dict[Key, int]()
 
         def add(labels: Key, runs: list[Run]) -> None:
@@ -108,31 +109,32 @@ class Replay:
 
         for selector, labels, runs in self.supply(lambda each: max(origin, first - self._lead_ins[each]), last):
             if runs := [run for stretch in running for run in within(runs, *stretch)]:
-                supplied.add(selector)
+                supplied.setdefault(selector, []).append(labels)
                 # Several selectors may match one series, and each starts at a time of its own.
                 if runs[0][0] < starts.get(labels, math.inf):
                     starts[labels] = runs[0][0]
                     add(labels, runs)
 
-        repeated = set()
+        switches = {rule: first - self._linger(rule) for rule in self._carried}
+        earlier = {rule: found for rule, at in switches.items() if (found := self._earlier(rule, origin, at - step))}
+        pruner = Pruner(self.stage.graph, supplied, earlier)
         exprs = {
-            rule: rewritten(rule.expr, lambda node: _on_the_clock(node, origin)) for rule in self.stage.graph.rules
+            rule: rewritten(pruner.pruned(rule.expr), lambda node: _on_the_clock(node, origin))
+            for rule in self.stage.graph.rules
+            if rule in pruner.possible
         }
-        for rule, index in self._carried.items():
-            switch = first - self._linger(rule)
+        for rule, index in ((rule, index) for rule, index in self._carried.items() if rule in exprs):
             always = [(origin, last)] if rule.outlasts_pauses else running
-            live = within(((*stretch, 1.0) for stretch in always), self._next_step(rule, switch, origin, last), last)
-            if live != [(origin, last, 1.0)]:
+            switch = self._next_step(rule, switches[rule], origin, last)
+            if (live := within(((*stretch, 1.0) for stretch in always), switch, last)) != [(origin, last, 1.0)]:
                 add((("__name__", f"backtest:live{index}"),), live)
                 exprs[rule] = exprs[rule].and_(select(f"backtest:live{index}")).on()
-            if earlier := self._earlier(rule, origin, switch - step):
-                for labels, runs in earlier.items():
+            if rule in earlier:
+                for labels, runs in earlier[rule].items():
                     add((("__name__", f"backtest:earlier{index}"), *labels), runs)
                 exprs[rule] = exprs[rule].or_(select(f"backtest:earlier{index}"))
-                repeated.add(rule)
 
-        possible = self.stage.graph.possible(lambda each: each.over("").offset("") in supplied, repeated)
-        rules = [data for rule, expr in exprs.items() if rule in possible for data in self._written(rule, expr)]
+        rules = [data for rule, expr in exprs.items() for data in self._written(rule, expr)]
         queries = list(self._queries(first, last, is_final=last == end))
         timed = [(query, at - origin) for query, at in queries]
         for index, labels, value in promtool.evaluate(self.program, rules, inputs.values(), step, timed):
