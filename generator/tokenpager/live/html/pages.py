@@ -31,7 +31,8 @@ def asset(name: str) -> Markup:
 
 
 @cache
-def _digest(name: str) -> str:
+def digest(name: str) -> str:
+    """What a content policy lists to allow that script."""
     return f"'sha256-{b64encode(sha256(asset(name).encode()).digest()).decode()}'"
 
 
@@ -49,7 +50,7 @@ def _environment(package: str) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"quantity": quantity, "utc": utc, "with_code": _with_code, "digest": _digest}
+    environment.filters |= {"quantity": quantity, "utc": utc, "with_code": _with_code, "digest": digest}
     environment.globals |= {"asset": asset, "PLOTLY": PLOTLY}
     return environment
 

@@ -6,13 +6,14 @@ import socket
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import chain
 from time import time
 from urllib.parse import parse_qs, unquote
 
 from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import Unreachable, UserError
 from tokenpager.live.html import render
-from tokenpager.live.html.pages import PLOTLY, asset
+from tokenpager.live.html.pages import PLOTLY, asset, digest
 from tokenpager.live.server import Handler, Server
 from tokenpager.live.view.home import home_of
 from tokenpager.live.view.loading import Message, messages
@@ -26,15 +27,13 @@ Parameters = Mapping[str, list[str]]
 CHARTS_SCRIPT, BOARD_SCRIPT = "tokenpager.live.html:static/charts.js", f"{__package__}:static/board.js"
 # With its version in its name, a browser may keep Plotly for good.
 _PLOTLY = f"plotly-{version('plotly')}.js"
-_SCRIPTS = {
-    _PLOTLY: PLOTLY,
-    "charts.js": CHARTS_SCRIPT,
-    "board.js": BOARD_SCRIPT,
-    **{name: f"{__package__}:static/{name}" for name in ("page.js", "controls.js", "home.js")},
-}
+_PAGE, _CONTROLS, _HOME = (f"{__package__}:static/{name}.js" for name in ("page", "controls", "home"))
+# Inside the page, so that a board asks for its data without another round trip.
+_SCRIPTS = {"board.html": (CHARTS_SCRIPT, BOARD_SCRIPT, _CONTROLS), "home.html": (_HOME,)}
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'none'; script-src 'self'; connect-src 'self'; img-src data:; "
-    "style-src 'unsafe-inline'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "Content-Security-Policy": "default-src 'none'; connect-src 'self'; img-src data:; style-src 'unsafe-inline'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; script-src 'self' "
+    + " ".join(map(digest, (_PAGE, *chain(*_SCRIPTS.values())))),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
@@ -87,16 +86,17 @@ class ViewServer(Server):
                 return self._page("runbooks.html", "runbooks", runbooks=runbooks())
             case ["runbooks", name] if runbook := runbooks().get(name.removesuffix(".md")):
                 return self._page("runbook.html", "runbooks", runbook=runbook)
-            case ["static", name] if name in _SCRIPTS:
-                caching = "max-age=31536000, immutable" if name == _PLOTLY else "no-cache"
-                return Response([asset(_SCRIPTS[name])], "text/javascript", caching=caching)
+            case ["static", name] if name == _PLOTLY:
+                return Response([asset(PLOTLY)], "text/javascript", caching="max-age=31536000, immutable")
             case ["api", "health"]:
                 return Response(["{}\n"], "application/json")
         return self._page("missing.html", "", 404)
 
     def _page(self, template: str, current: str, status: int = 200, **context: object) -> Response:
         tabs = {uid: short_title(dashboard) for uid, dashboard in self.shipped.boards().items()}
-        return Response([render(__package__, template, tabs=tabs, current=current, **context)], status=status)
+        scripts = (_PAGE, *_SCRIPTS.get(template, ()))
+        page = render(__package__, template, tabs=tabs, current=current, scripts=scripts, **context)
+        return Response([page], status=status)
 
     def _home(self) -> Response:
         now, home, problem, warnings = time(), None, None, []
