@@ -29,7 +29,7 @@ class Mix:
 
 MIXES = {"long-prompts": Mix(128, 4), "long-outputs": Mix(16, 24)}
 SPREAD = 0.3  # lengths are uniform within this share of the mean
-FLAGS = ("--dtype=bfloat16", "--max-num-seqs=16", "--max-num-batched-tokens=256", "--max-model-len=256")
+FLAGS = ("--max-num-seqs=16", "--max-num-batched-tokens=256", "--max-model-len=256")
 SCRAPE_INTERVAL = 2
 HISTORY_SECONDS = 600
 # The load test's rates, as shares of what the server finishes when it is never idle.

@@ -1,6 +1,7 @@
 """Runs rules over given series in promtool, and reads back what they did."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -94,7 +95,8 @@ def run_test(groups, series, interval, major=3, drift_ms=0, **checks):
         Path(folder, "rules.yml").write_text(dump({"groups": groups}))
         Path(folder, "test.yml").write_text(json.dumps(test, ensure_ascii=False, indent=0))
         command = [monitoring_tool("promtool", major), "test", "rules", "test.yml"]
-        return subprocess.run(command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        env = os.environ | {"GOGC": "400"}  # by default, Go collects garbage for a third of the time
+        return subprocess.run(command, cwd=folder, env=env, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
 
 
 def evaluate(groups, series, interval, queries, major=3, **checks):
