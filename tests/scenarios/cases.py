@@ -74,6 +74,11 @@ STALLS = [
     quiet("a long prefill that fills the cache", "EngineStalled", vllm(requests=0, kv=lambda now: now / 100)),
     quiet("asleep with requests waiting", "EngineStalled BacklogStuck", vllm(requests=0, waiting=3, awake=0)),
     quiet("70% cancelled", "ClientsGivingUp", vllm(requests=30, abandoned=70)),
+    quiet(
+        "clients leave a queue for a minute",
+        "ClientsGivingUp",
+        vllm(requests=switch(60, 5, 6, 6), abandoned=switch(0, 5, 90, 6), waiting=switch(0, 5, 30, 6)),
+    ),
     quiet("a queue that moves", "ClientsGivingUp BacklogStuck", vllm(waiting=5, abandoned=10)),
     quiet("a long SGLang request", "EngineStalled", sglang(600)),
     quiet("a long llama.cpp request", "EngineStalled", llamacpp(600)),

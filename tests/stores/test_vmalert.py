@@ -24,6 +24,9 @@ TOLERANCE = 0.05
 QUANTILE_TOLERANCE = 0.1
 # vmalert may count a scrape twice or not at all, and the outage lasts fourteen.
 COUNT_TOLERANCE = 2 / 14
+# Downtime is counted at the rate of only seven scrapes before it, so one more or less matters too.
+DOWNTIME_TOLERANCE = COUNT_TOLERANCE + 1 / 7
+REQUESTS_A_SECOND = 6
 
 
 def failing_rules(vmalert):
@@ -85,12 +88,14 @@ def test_the_same_pages_and_values_through_every_kind_of_outage(tmp_path):
         time.sleep(timeline.end - rulers.world.second)
         assert failing_rules(rulers.vmalert) == []
         differences = _value_differences(rulers, timeline)
+        missed = f'{names.SLO_BAD}{{window="1h", slo="queue", cluster="vanish"}}'
+        downtime = [found.value for server in (rulers.prometheus, rulers.store) for found in server.query(missed)]
     ours, theirs = (_pages(rulers.world.notices[ruler]) for ruler in ("prometheus", "vmalert"))
     for name, pages in (("Prometheus", ours), ("vmalert", theirs)):
         for key, notices in sorted(pages.items()):
             times = [(n.fired - timeline.fault, n.resolved and n.resolved - timeline.recovery) for n in notices]
             print(name, *key, "fired, cleared after (s):", times)
-    print("largest differences:", sorted(differences.items(), key=lambda item: -item[1])[:8])
+    print("largest differences:", sorted(differences.items(), key=lambda item: -item[1])[:8], "downtime:", downtime)
 
     assert {key[:2] for key in ours} == fleet.PAGES
     assert theirs.keys() == ours.keys()
@@ -100,6 +105,8 @@ def test_the_same_pages_and_values_through_every_kind_of_outage(tmp_path):
         assert same.fired - page.fired <= MOST_DELAY_SECONDS
         assert timeline.recovery < same.resolved <= page.resolved + MOST_CLEARING_DELAY
     assert differences.pop(names.SLO_BAD) <= COUNT_TOLERANCE
+    sent = REQUESTS_A_SECOND * (timeline.recovery - timeline.fault)
+    assert downtime == pytest.approx([sent, sent], rel=DOWNTIME_TOLERANCE)
     assert len(differences) > 50
     for name, share in differences.items():
         assert share <= (QUANTILE_TOLERANCE if name.endswith(":quantile") else TOLERANCE), name
@@ -116,7 +123,7 @@ def _pages(notices):
 
 
 def _value_differences(rulers, timeline):
-    """Rates and quantiles of the clusters that are steady by then, and every cluster's count of SLO misses.
+    """Rates and quantiles of the clusters that are steady by then, and the SLO misses of those that stayed up.
 
     Averaged over two minutes, as vmalert's values are those of a few evaluations earlier.
     """
@@ -129,7 +136,7 @@ def _value_differences(rulers, timeline):
         if name.endswith(("_total:by_model", "_sum:by_model", "_count:by_model", "_bucket:by_model", ":quantile"))
     }
     # With one scrape's worth of requests added, a stray few are no infinite difference from none.
-    queries[names.SLO_BAD] = (f'{names.SLO_BAD}{{window="1h"}} + 45', started + timeline.end - 30)
+    queries[names.SLO_BAD] = (f'{names.SLO_BAD}{{window="1h", cluster!="vanish"}} + 45', started + timeline.end - 30)
     return {
         name: worst_difference(*(by_labels(server.query(*query)) for server in (rulers.prometheus, rulers.store)))
         for name, query in queries.items()

@@ -827,6 +827,11 @@ groups:
             sum by (instance, model_name) (tokenpager:accepted_total{target="chat"})
             or sum by (instance, model_name) (tokenpager:completions_total{target="chat"})
           )
+          and max by (instance, model_name) (timestamp(tokenpager:time_to_first_token_count{target="chat"}))
+          == (
+            max by (instance, model_name) (timestamp(tokenpager:accepted_total{target="chat"}))
+            or max by (instance, model_name) (timestamp(tokenpager:completions_total{target="chat"}))
+          )
         labels:
           target: chat
       - record: tokenpager:replica:decoding
@@ -1431,7 +1436,7 @@ groups:
           ) <= 0.4
           and on (instance, model_name) min_over_time(tokenpager:waiting{target="chat"}[55s]) > 0
           unless on (instance, model_name) tokenpager:replica:quiet{target="chat"}
-        for: 45s
+        for: 30s
         keep_firing_for: 30s
         labels:
           severity: page

@@ -666,6 +666,8 @@ groups:
         expr: |-
           sum by (instance, model_name) (tokenpager:first_tokens_total{target="chat"})
           - sum by (instance, model_name) (tokenpager:completions_total{target="chat"})
+          and max by (instance, model_name) (timestamp(tokenpager:first_tokens_total{target="chat"}))
+          == max by (instance, model_name) (timestamp(tokenpager:completions_total{target="chat"}))
         labels:
           target: chat
       - record: tokenpager:replica:decoding

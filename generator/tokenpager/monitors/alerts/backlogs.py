@@ -56,7 +56,7 @@ def clients_giving_up(scope: Scope) -> Iterator[Condition]:
     queued = throughout(scope.plan, scope.copy("waiting"))
     yield Condition(
         finished_share.and_(queued).on(*scope.replica).unless(scope.own(names.REPLICA_QUIET)).on(*scope.replica),
-        timing.at_least(45, steps=2),
+        timing.at_least(30, steps=2),
         summary=f"{scope.replica_text} is overloaded, and clients give up before they get an answer",
         value="at most {{ $value | humanizePercentage }} of slow requests finish",
         # The requests that drain from the queue keep SloBurnSevere firing a little longer. It must stay inhibited.

@@ -1,6 +1,6 @@
 """Engines that are up but not serving. Latency histograms cannot show this: they see only requests that finish."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from functools import reduce
 
@@ -109,9 +109,8 @@ def _decoding(scope: Scope) -> Iterator[RecordingRule]:
     if scope.target.has("time_to_first_token", "completions"):
         # On vLLM, only the 2xx responses include the streams that their clients dropped.
         endings = [scope.copy(name) for name in scope.having(("accepted", "completions"))]
-        ended = any_of(_total(scope, counter) for counter in endings)
         begun = ("first_tokens",) if scope.target.has("first_tokens") else ("time_to_first_token", "_count")
-        yield scope.record(names.REPLICA_STREAMS, _total(scope, scope.copy(*begun)) - ended)
+        yield scope.record(names.REPLICA_STREAMS, _open_streams(scope, scope.copy(*begun), endings))
         # That difference drifts, so only its last change is used: the batch before it, plus the streams gained.
         before = running - _total(scope, _change(scope, scope.copy("running")))
         gained = _total(scope, _change(scope, scope.own(names.REPLICA_STREAMS)))
@@ -123,6 +122,15 @@ def _decoding(scope: Scope) -> Iterator[RecordingRule]:
         estimates.append(running - _total(scope, _change(scope, scope.copy("completions"))).above(0).as_bool())
     progressed = _change(scope, scope.copy("progress")).above(0)
     yield scope.record(names.REPLICA_DECODING, any_of([*estimates, running]).and_(progressed).on(*scope.replica))
+
+
+def _open_streams(scope: Scope, begun: Selector, endings: Sequence[Selector]) -> Expr:
+    def dated(counter: Selector) -> Expr:
+        return by("max", scope.replica, call("timestamp", counter))
+
+    streams = _total(scope, begun) - any_of(_total(scope, counter) for counter in endings)
+    # vmalert may show one counter's newest copy before the other's. Just before a hang, that would read as a prefill.
+    return streams.and_(dated(begun).equal_to(any_of(map(dated, endings))))
 
 
 def _given_up(scope: Scope) -> Expr | None:
