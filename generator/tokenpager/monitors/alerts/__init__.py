@@ -1,6 +1,7 @@
 """The alerts, by topic, each beside its runbook and the recording rules that it reads."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tokenpager import names
 from tokenpager.model import AlertingRule
@@ -68,7 +69,7 @@ def alerting_rules(plan: Plan, group: str, scope: Scope | None = None) -> Iterat
             condition = unless_other_layer(scope, alert, condition) if scope else condition
             labels = {names.TARGET: scope.target.name, **condition.labels} if scope else condition.labels
             for_ = condition.for_ if override.for_ is None else override.for_
-            yield AlertingRule(name, severity, board=board, **vars(condition) | {"labels": labels, "for_": for_})
+            yield AlertingRule(name, severity, board=board, **vars(replace(condition, labels=labels, for_=for_)))
 
 
 def left_out(plan: Plan) -> list[str]:

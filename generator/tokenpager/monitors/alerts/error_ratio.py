@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import reduce
 
 from tokenpager import names
 from tokenpager.model import RecordingRule
@@ -52,7 +51,8 @@ def latest(scope: Scope, counter: Selector) -> Expr:
 def share_of(scope: Scope, part: Selector, whole: Selector) -> Expr:
     """Of two counters' rises in the last step, by model. It includes the probe's requests."""
     window = scope.plan.timing.window(1)
-    return reduce(Expr.__truediv__, (by("sum", scope.model, call("rate", each.over(window))) for each in (part, whole)))
+    some, every = (by("sum", scope.model, call("rate", each.over(window))) for each in (part, whole))
+    return some / every
 
 
 @dataclass(frozen=True)
