@@ -168,7 +168,7 @@ def two_bursts(now):
 
 REQUESTS = [
     quiet("a 30-second burst of errors", "RequestsFailing ErrorRateHigh", vllm(failing=after(0, 600, 5.5))),
-    quiet("a minute of errors", "RequestsFailing", vllm(failing=after(0, 600, 6))),
+    quiet("a minute of errors", "RequestsFailing ErrorRateSevere", vllm(failing=after(0, 600, 6))),
     quiet("2% errors", "ErrorRateHigh", vllm(requests=98, failing=2)),
     quiet("a 45-second burst of queueing", "SloBurnSevere SloBurnFast", vllm(queued_long=after(0, 60, 5.75))),
     quiet("a minute of queueing", "SloBurnSevere", vllm(queued_long=after(0, 60, 6))),

@@ -1645,7 +1645,7 @@ groups:
             last_over_time(tokenpager:failures:latest_bad_share{target="chat"}[10m]) > 0.5
             and on (model_name) ALERTS{target="chat", alertstate="firing", alertname="ErrorRateSevere"}
           )
-        for: 90s
+        for: 105s
         labels:
           severity: page
           target: chat

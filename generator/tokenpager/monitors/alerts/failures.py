@@ -74,7 +74,8 @@ def error_rate_severe(scope: Scope) -> Iterator[Condition]:
     over = ratio.series(ratio.recovered_name).and_(graver).on(*scope.model)
     yield Condition(
         failing.unless(over).on(*scope.model).or_(_still_failing(scope, error_rate_severe)),
-        timing.at_least(90, steps=5),
+        # A burst of one minute, which RequestsFailing lets pass, stays in the window for 45 s more.
+        timing.at_least(105, steps=5),
         summary=f"More than {percent(threshold)} of requests to {scope.target.name} are failing",
         value=_VALUE,
     )
