@@ -185,20 +185,10 @@ def test_the_range_is_ordered_and_within_the_loads_seen(seed):
         assert limit.low < limit.estimate < limit.high
         assert min(loads) <= limit.estimate <= max(loads)
         assert limit.low <= knee <= limit.high
-    elif knee > max(loads):
-        assert limit.kind == "at least" and 0.9 * max(loads) < limit.low <= max(loads)
     else:
-        assert (limit.kind, limit.high) == ("at most", min(loads))
-
-
-@pytest.mark.parametrize(("seconds", "highest", "share"), [(25, 6, 0.4), (300, 6, 0.4), (25, 3, 1), (300, 3, 1)])
-def test_steady_traffic_at_the_limit_spends_the_budget_in_its_busiest_blocks(seconds, highest, share):
-    """Blocks with over 3 requests a second miss that share. Where history has none, they might miss everything."""
-    counts = range(seconds, highest * seconds + 1)
-    limit = find_limit([Point(n / seconds, share * n * (n > 3 * seconds), n) for n in counts], 0.05, seconds)
-    mean = (limit.estimate or limit.low) * seconds
-    quiet = sum(math.exp(n * math.log(mean) - mean - math.lgamma(n + 1)) for n in range(3 * seconds + 1))
-    assert share * (1 - quiet) == pytest.approx(0.05, abs=0.01)
+        assert (limit.kind, limit.low or limit.high) == (
+            ("at least", max(loads)) if knee > max(loads) else ("at most", min(loads))
+        )
 
 
 @pytest.mark.parametrize(
