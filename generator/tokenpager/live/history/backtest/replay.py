@@ -55,6 +55,8 @@ class Replay:
 
         # How long before a piece each input must start, by the longest chain of recomputed rules that reads it.
         self._lead_ins: dict[Selector, int] = defaultdict(int)
+        # Likewise for what a carried rule gave. Hours of every replica's series would fill promtool's memory.
+        self._read_back = {rule: self._linger(rule) + step for rule in carried}
 
         @cache
         def lead(rule: Rule, seconds: int) -> None:
@@ -63,7 +65,9 @@ class Replay:
                 plain = each.over("").offset("")
                 self._lead_ins[plain] = max(self._lead_ins[plain], self._whole_steps(seconds + reach))
             for writer, reach in graph.reads[rule]:
-                if writer not in carried:
+                if writer in carried:
+                    self._read_back[writer] = max(self._read_back[writer], seconds + reach)
+                else:
                     lead(writer, seconds + reach)
 
         for rule in graph.rules:
@@ -116,7 +120,8 @@ class Replay:
                     add(labels, runs)
 
         switches = {rule: first - self._linger(rule) for rule in self._carried}
-        earlier = {rule: found for rule, at in switches.items() if (found := self._earlier(rule, origin, at - step))}
+        spans = {rule: (max(origin, first - self._repeated(rule)), at - step) for rule, at in switches.items()}
+        earlier = {rule: found for rule, span in spans.items() if (found := self._earlier(rule, *span))}
         pruner = Pruner(self.stage.graph, supplied, earlier)
         exprs = {
             rule: rewritten(pruner.pruned(rule.expr), lambda node: _on_the_clock(node, origin))
@@ -174,6 +179,10 @@ class Replay:
 
     def _next_step(self, rule: Rule, switch: int, origin: int, last: int) -> int:
         return origin + self._whole_steps(min(max(self.since(rule), switch, origin), last + 1) - origin)
+
+    def _repeated(self, rule: Rule) -> int:
+        """The seconds before a piece that a carried rule repeats. An alert must sit out its `for` again."""
+        return self._whole_steps(self._read_back[rule] + (rule.alert.for_ if rule.alert else 0))
 
     def _linger(self, rule: Rule) -> int:
         """An alert takes over this much earlier, or `keep_firing_for` would count from the warm-up's end."""
