@@ -50,6 +50,27 @@ def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, promet
     columns = [each for name, samples in faults.items() for each in sampled(samples, minutes, cluster=name)]
     # The rules run every 15 s, and the server is scraped at `every` one of those times.
     columns = [(own, [UNHEARD if n % every else value for n, value in enumerate(values)]) for own, values in columns]
+    monkeypatch.setattr(replay, "STEPS_PER_PIECE", (21, 21))
+    fired = assert_as_in_one_run(verbs, prometheus, spec, columns, start, minutes)
+    assert len({cluster for _, cluster, _, _ in fired}) >= (len(faults) if every == 1 else 3)
+
+
+def test_a_late_piece_reads_its_samples_at_the_right_times(verbs, prometheus, monkeypatch):
+    """Its samples start long after its warm-up does, and so are read with an offset."""
+    faults = {
+        "crash": vllm(job="late", up=switch(1, 49.5, 0, 53)),
+        "hang": vllm(job="late", requests=switch(60, 51, 0, 54)),
+        "silent": silent(vllm(job="late"), 51, 54),
+    }
+    spec = spec_of("late", labels={"group_by": ["cluster"]})
+    spec["targets"]["late"]["probe"] = False
+    columns = [each for name, samples in faults.items() for each in sampled(samples, 56, cluster=name)]
+    monkeypatch.setattr(replay, "STEPS_PER_PIECE", (200, 200))
+    fired = assert_as_in_one_run(verbs, prometheus, spec, columns, NOW - 30 * HOUR, 56)
+    assert {cluster for _, cluster, start, _ in fired if start > 50 * 60} == set(faults)
+
+
+def assert_as_in_one_run(verbs, prometheus, spec, columns, start, minutes):
     prometheus.load(stored(columns, start))
     unbroken, _ = firings(groups_for(plan_of(spec)), columns, 15, minutes * 60)
     expected = {
@@ -57,14 +78,13 @@ def test_pieces_give_what_one_unbroken_run_of_the_real_rules_gives(verbs, promet
         for each in unbroken
         if each.name != "Watchdog"
     }
-    monkeypatch.setattr(replay, "STEPS_PER_PIECE", (21, 21))
     data = verbs.json("backtest", start, start + minutes * 60, spec=spec)
     assert not [note for note in data["notes"] if "Nothing was judged" in note]
     found = data["alerts"]
     assert {
         (a["name"], a["labels"]["cluster"], unix(a["start"]) - start, unix(a["end"]) - start) for a in found
     } == expected
-    assert len({cluster for _, cluster, _, _ in expected}) >= (len(faults) if every == 1 else 3)
+    return expected
 
 
 def test_a_stopped_prometheus_is_no_outage_but_a_removed_target_is(verbs, prometheus):

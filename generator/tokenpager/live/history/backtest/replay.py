@@ -13,11 +13,12 @@ from typing import Any
 
 from tokenpager.errors import UserError
 from tokenpager.live.history.backtest import promtool
-from tokenpager.live.history.backtest.graph import ALERTS, Rule, rewritten, selectors
+from tokenpager.live.history.backtest.graph import ALERTS, Graph, Rule, rewritten, seconds, selectors
 from tokenpager.live.history.backtest.pruning import Pruner
 from tokenpager.live.history.backtest.stages import HANDED_ON, Stage
 from tokenpager.live.history.runs import Key, Run, Stretch, extend, outside, within
 from tokenpager.promql import Call, Expr, Selector, one_of, select
+from tokenpager.units import duration
 
 # Every series of every selector, from a time that depends on the selector, until another.
 Since = Callable[[Selector], int]
@@ -59,22 +60,22 @@ class Replay:
         self._read_back = {rule: self._linger(rule) + step for rule in carried}
 
         @cache
-        def lead(rule: Rule, seconds: int) -> None:
-            seconds += self._linger(rule) + step
+        def lead(rule: Rule, ahead: int) -> None:
+            ahead += self._linger(rule) + step
             for each, reach in selectors(rule.expr):
                 plain = each.over("").offset("")
-                self._lead_ins[plain] = max(self._lead_ins[plain], self._whole_steps(seconds + reach))
+                self._lead_ins[plain] = max(self._lead_ins[plain], self._whole_steps(ahead + reach))
             for writer, reach in graph.reads[rule]:
                 if writer in carried:
-                    self._read_back[writer] = max(self._read_back[writer], seconds + reach)
+                    self._read_back[writer] = max(self._read_back[writer], ahead + reach)
                 else:
-                    lead(writer, seconds + reach)
+                    lead(writer, ahead + reach)
 
         for rule in graph.rules:
             lead(rule, 0)
-        lead_in = max((seconds for each, seconds in self._lead_ins.items() if not graph.writers(each)), default=step)
+        self._lead_in = max((span for each, span in self._lead_ins.items() if not graph.writers(each)), default=step)
         holds = [rule.alert.for_ for rule in carried if rule.alert]
-        self._warm_up = lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
+        self._warm_up = self._lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
 
     def run(self, first: int, last: int, progress: Callable[[float], None] = lambda share: None) -> None:
         step, at, series = self.stage.step, first, 0
@@ -105,27 +106,23 @@ class Replay:
 
     def _piece(self, origin: int, first: int, last: int, end: int) -> int:
         """Evaluates from `origin`, and keeps the results from `first` to `last`. Returns how many series it took."""
-        step, inputs, supplied = self.stage.step, dict[Key, str](), dict[Selector, list[Key]]()
-        running, starts = list(outside(origin, last, self.pauses, step)), dict[Key, int]()
+        step, graph = self.stage.step, self.stage.graph
+        # promtool reserves memory for each step before a series starts. So what is supplied is stored this much
+        # earlier, and read with an offset.
+        offset = max(0, first - self._lead_in - origin)
+        inputs, supplied = self._supplied(origin + offset, first, last)
+        running = list(outside(origin, last, self.pauses, step))
 
         def add(labels: Key, runs: list[Run]) -> None:
             inputs[labels] = promtool.input_series(labels, runs, origin, step)
 
-        for selector, labels, runs in self.supply(lambda each: max(origin, first - self._lead_ins[each]), last):
-            if runs := [run for stretch in running for run in within(runs, *stretch)]:
-                supplied.setdefault(selector, []).append(labels)
-                # Several selectors may match one series, and each starts at a time of its own.
-                if runs[0][0] < starts.get(labels, math.inf):
-                    starts[labels] = runs[0][0]
-                    add(labels, runs)
-
         switches = {rule: first - self._linger(rule) for rule in self._carried}
         spans = {rule: (max(origin, first - self._repeated(rule)), at - step) for rule, at in switches.items()}
         earlier = {rule: found for rule, span in spans.items() if (found := self._earlier(rule, *span))}
-        pruner = Pruner(self.stage.graph, supplied, earlier)
+        pruner = Pruner(graph, supplied, earlier)
         exprs = {
-            rule: rewritten(pruner.pruned(rule.expr), lambda node: _on_the_clock(node, origin))
-            for rule in self.stage.graph.rules
+            rule: _on_the_clock(pruner.pruned(rule.expr), graph, origin, offset)
+            for rule in graph.rules
             if rule in pruner.possible
         }
         for rule, index in ((rule, index) for rule, index in self._carried.items() if rule in exprs):
@@ -147,6 +144,19 @@ class Replay:
             extend(self.results[labels], queries[index][1], value, self.hand_on_every if is_handed_on else step)
         self._forget(last - self._warm_up)
         return len(inputs)
+
+    def _supplied(self, origin: int, first: int, last: int) -> tuple[dict[Key, str], dict[Selector, list[Key]]]:
+        """promtool's input for each series that a piece reads, and the series of each selector."""
+        inputs, supplied, starts = dict[Key, str](), dict[Selector, list[Key]](), dict[Key, int]()
+        running = list(outside(origin, last, self.pauses, self.stage.step))
+        for selector, labels, runs in self.supply(lambda each: max(origin, first - self._lead_ins[each]), last):
+            if runs := [run for stretch in running for run in within(runs, *stretch)]:
+                supplied.setdefault(selector, []).append(labels)
+                # Several selectors may match one series, and each starts at a time of its own.
+                if runs[0][0] < starts.get(labels, math.inf):
+                    starts[labels] = runs[0][0]
+                    inputs[labels] = promtool.input_series(labels, runs, origin, self.stage.step)
+        return inputs, supplied
 
     def _written(self, rule: Rule, expr: Expr) -> Iterator[Mapping[str, Any]]:
         if (name := self._kept_as.get(rule, rule.name)) != rule.name:
@@ -192,12 +202,21 @@ class Replay:
         return math.ceil(seconds / self.stage.step) * self.stage.step
 
 
-def _on_the_clock(node: Expr, origin: int) -> Expr | None:
-    """promtool's clock reads 0 at `origin`."""
-    if isinstance(node, Call) and node.head in ("time", "timestamp"):
-        inner = tuple(rewritten(each, lambda each: _on_the_clock(each, origin)) for each in node.arguments)
-        return Call(node.head, inner) + origin
-    return None
+def _on_the_clock(expr: Expr, graph: Graph, origin: int, offset: int) -> Expr:
+    """promtool's clock reads 0 at `origin`, and series that no rule writes are stored `offset` seconds early."""
+
+    def is_supplied(node: Expr) -> bool:
+        return isinstance(node, Selector) and not graph.writers(node)
+
+    def change(node: Expr) -> Expr | None:
+        if isinstance(node, Call) and node.head in ("time", "timestamp"):
+            inner = tuple(rewritten(each, change) for each in node.arguments)
+            return Call(node.head, inner) + (origin + offset * any(map(is_supplied, node.arguments)))
+        if offset and isinstance(node, Selector) and is_supplied(node):
+            return node.offset(duration(seconds(node.shift) + offset))
+        return None
+
+    return rewritten(expr, change)
 
 
 def _without_overlaps(runs: Iterable[Run], step: int) -> list[Run]:
