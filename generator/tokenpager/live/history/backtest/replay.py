@@ -57,7 +57,7 @@ class Replay:
         # How long before a piece each input must start, by the longest chain of recomputed rules that reads it.
         self._lead_ins: dict[Selector, int] = defaultdict(int)
         # Likewise for what a carried rule gave. Hours of every replica's series would fill promtool's memory.
-        self._read_back = {rule: self._linger(rule) + step for rule in carried}
+        read_back = {rule: self._linger(rule) + step for rule in carried}
 
         @cache
         def lead(rule: Rule, ahead: int) -> None:
@@ -67,15 +67,18 @@ class Replay:
                 self._lead_ins[plain] = max(self._lead_ins[plain], self._whole_steps(ahead + reach))
             for writer, reach in graph.reads[rule]:
                 if writer in carried:
-                    self._read_back[writer] = max(self._read_back[writer], ahead + reach)
+                    read_back[writer] = max(read_back[writer], ahead + reach)
                 else:
                     lead(writer, ahead + reach)
 
         for rule in graph.rules:
             lead(rule, 0)
         self._lead_in = max((span for each, span in self._lead_ins.items() if not graph.writers(each)), default=step)
-        holds = [rule.alert.for_ for rule in carried if rule.alert]
-        self._warm_up = self._lead_in + self._whole_steps(max((r for _, r in reads), default=0) + max(holds, default=0))
+        holds = {rule: rule.alert.for_ if rule.alert else 0 for rule in carried}
+        # The seconds before a piece that each carried rule repeats. An alert must sit out its `for` again.
+        self._repeated = {rule: self._whole_steps(read_back[rule] + holds[rule]) for rule in carried}
+        longest_read = max((reach for _, reach in reads), default=0)
+        self._warm_up = self._lead_in + self._whole_steps(longest_read + max(holds.values(), default=0))
 
     def run(self, first: int, last: int, progress: Callable[[float], None] = lambda share: None) -> None:
         step, at, series = self.stage.step, first, 0
@@ -117,8 +120,11 @@ class Replay:
             inputs[labels] = promtool.input_series(labels, runs, origin, step)
 
         switches = {rule: first - self._linger(rule) for rule in self._carried}
-        spans = {rule: (max(origin, first - self._repeated(rule)), at - step) for rule, at in switches.items()}
-        earlier = {rule: found for rule, span in spans.items() if (found := self._earlier(rule, *span))}
+        earlier = {
+            rule: found
+            for rule, at in switches.items()
+            if (found := self._earlier(rule, max(origin, first - self._repeated[rule]), at - step))
+        }
         pruner = Pruner(graph, supplied, earlier)
         exprs = {
             rule: _on_the_clock(pruner.pruned(rule.expr), graph, origin, offset)
@@ -189,10 +195,6 @@ class Replay:
 
     def _next_step(self, rule: Rule, switch: int, origin: int, last: int) -> int:
         return origin + self._whole_steps(min(max(self.since(rule), switch, origin), last + 1) - origin)
-
-    def _repeated(self, rule: Rule) -> int:
-        """The seconds before a piece that a carried rule repeats. An alert must sit out its `for` again."""
-        return self._whole_steps(self._read_back[rule] + (rule.alert.for_ if rule.alert else 0))
 
     def _linger(self, rule: Rule) -> int:
         """An alert takes over this much earlier, or `keep_firing_for` would count from the warm-up's end."""
