@@ -16,6 +16,7 @@ from tokenpager.clients.prometheus import Prometheus
 from tokenpager.errors import UserError
 from tokenpager.live.view import shipped
 from tokenpager.live.view.timerange import time_range
+from tokenpager.render import grafana
 
 NOW = 1_769_828_645  # 2026-01-31 03:04:05 UTC
 MIDNIGHT = 1_769_817_600
@@ -124,6 +125,20 @@ def test_bad_input_exits_2_and_writes_nothing(prometheus, tmp_path, monkeypatch,
         done = CliRunner().invoke(main, ["view", "--prometheus", prometheus.url, *words])
     assert (done.exit_code, complaint in done.stderr) == (2, True), done.output
     assert [path.name for path in tmp_path.iterdir()] == ["spec.yaml"]
+
+
+def test_a_regenerated_folder_shows_at_once_and_a_dropped_board_is_explained(prometheus, tmp_path):
+    boards = grafana.recorded(plan_of(SIMPLE))
+    for name in ("overview", "gpus"):
+        (tmp_path / f"{name}.json").write_text(grafana.text_of(boards[name]))
+    with serving(shipped.of_folder(tmp_path), lambda: Prometheus(prometheus.url)) as url:
+        (tmp_path / "gpus.json").unlink()
+        (tmp_path / "overview.json").write_text(grafana.text_of(boards["overview"] | {"title": "Renamed"}))
+        page, failure = (
+            httpx.get(url + path, trust_env=False) for path in ("/d/tokenpager-overview", "/api/d/tokenpager-gpus")
+        )
+    assert "<title>Renamed - tokenpager</title>" in page.text
+    assert "no dashboard tokenpager-gpus any more" in failure.json()["text"]
 
 
 def test_a_damaged_dashboard_is_named_with_its_line(tmp_path):

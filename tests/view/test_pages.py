@@ -156,6 +156,28 @@ def test_the_tabs_are_the_boards_own_links(show):
     assert tabs.evaluate_all("tabs => tabs.map(a => [a.pathname, a.text])") == [[x["url"], x["title"]] for x in links]
 
 
+def test_another_board_opens_in_the_same_page_and_never_shows_the_last_ones_numbers(show):
+    page = show("overview", model=ODD)
+    page.evaluate("window.isSamePage = true")
+    held = []
+    page.route("**/api/d/*", lambda route: held.append(route))
+    with page.expect_request("**/api/d/tokenpager-scheduler?*"):
+        page.get_by_role("link", name="Scheduler and cache").click()
+    assert page.locator(".panel").count() == 0 and page.title() == "Scheduler and cache - tokenpager"
+    assert page.locator("nav [aria-current]").all_inner_texts() == ["Scheduler and cache"]
+    held.pop().continue_()
+    page.unroute_all()
+    assert lines(drawn(settled(page))["Requests waiting"])[EAST][-1] == [END, 2]
+
+    page.go_back()
+    assert tiles(panel(settled(page), "Waiting now"))[EAST][0] == "2" and page.title() == "Overview - tokenpager"
+    assert page.evaluate("window.isSamePage")
+    with page.context.expect_page() as beside:
+        page.get_by_role("link", name="Replicas", exact=True).click(modifiers=["ControlOrMeta"])
+    beside.value.close()
+    assert page.title() == "Overview - tokenpager"
+
+
 def test_zoom_selection_theme_and_legend_work_and_the_address_keeps_them(show):
     page = show("scheduler", 420, model="respelled")
     queue = panel(page, "Queue time")

@@ -77,9 +77,9 @@ class ViewServer(Server):
             case []:
                 return self._home()
             # Grafana adds the board's title to its address.
-            case ["d", uid, *_] if dashboard := self.shipped.boards().get(uid):
-                return self._page("board.html", uid, dashboard=dashboard, plotly=_PLOTLY)
-            case ["api", "d", uid] if uid in self.shipped.boards():
+            case ["d", uid, *_] if uid in self.shipped.boards():
+                return self._page("board.html", uid, plotly=_PLOTLY)
+            case ["api", "d", uid]:
                 lines = (json.dumps(message, separators=(",", ":")) + "\n" for message in self._load(uid, parameters))
                 return Response(lines, "application/x-ndjson")
             case ["runbooks"]:
@@ -93,9 +93,10 @@ class ViewServer(Server):
         return self._page("missing.html", "", 404)
 
     def _page(self, template: str, current: str, status: int = 200, **context: object) -> Response:
-        tabs = {uid: short_title(dashboard) for uid, dashboard in self.shipped.boards().items()}
+        boards = self.shipped.boards()
+        tabs = {uid: short_title(dashboard) for uid, dashboard in boards.items()}
         scripts = (_PAGE, *_SCRIPTS.get(template, ()))
-        page = render(__package__, template, tabs=tabs, current=current, scripts=scripts, **context)
+        page = render(__package__, template, boards=boards, tabs=tabs, current=current, scripts=scripts, **context)
         return Response([page], status=status)
 
     def _home(self) -> Response:
@@ -112,7 +113,10 @@ class ViewServer(Server):
         selected = {name.removeprefix("var-"): values for name, values in parameters.items() if name[:4] == "var-"}
         asked = {name: values[0] for name, values in parameters.items() if values[0]}
         try:
-            usual, offset = self.shipped.boards()[uid]["time"], asked.get("utcOffset", "")
+            # An open page keeps its tabs, though a regenerated bundle may have dropped a board.
+            if not (dashboard := self.shipped.boards().get(uid)):
+                raise UserError(f"There is no dashboard {uid} any more. Reload the page to see which there are.")
+            usual, offset = dashboard["time"], asked.get("utcOffset", "")
             start, end = time_range(
                 asked.get("from", usual["from"]),
                 asked.get("to", usual["to"]),

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from tokenpager import names
@@ -47,22 +48,24 @@ def of_plan(plan: Plan, which: str | None = None) -> Shipped:
 def of_folder(folder: Path) -> Shipped:
     """Read for each page, so a regenerated bundle shows at once."""
 
-    def read(path: Path) -> Json:
-        try:
-            dashboard: Json = json.loads(read_text(path))
-        except json.JSONDecodeError as error:
-            raise UserError(f"{path}:{error.lineno}: {error.msg}; write it again with `tokenpager generate`") from None
-        if not isinstance(dashboard, dict) or not str(dashboard.get("uid")).startswith("tokenpager-"):
-            raise UserError(f"{path}:1: not a dashboard of tokenpager's; move it out of this folder")
-        return dashboard
-
     def boards() -> Boards:
         if not (paths := sorted(folder.glob("*.json"))):
             raise UserError(f"{folder}: no dashboards here; give a folder such as dashboards/recorded")
-        return _by_uid(map(read, paths))
+        return _by_uid(_parsed(path, read_text(path)) for path in paths)
 
     boards()
     return Shipped(boards)
+
+
+@lru_cache(maxsize=32)
+def _parsed(path: Path, text: str) -> Json:
+    try:
+        dashboard: Json = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(f"{path}:{error.lineno}: {error.msg}; write it again with `tokenpager generate`") from None
+    if not isinstance(dashboard, dict) or not str(dashboard.get("uid")).startswith("tokenpager-"):
+        raise UserError(f"{path}:1: not a dashboard of tokenpager's; move it out of this folder")
+    return dashboard
 
 
 def of_engines_in(prometheus: Prometheus) -> Shipped:

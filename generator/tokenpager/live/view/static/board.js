@@ -23,12 +23,18 @@ class Board {
     this[message.type]?.(message);
   }
 
+  clear() {
+    this.watcher.disconnect();
+    for (const panel of this.panels) removeChart(panel.body);
+    Object.assign(this, {panels: [], shape: null});
+    for (const id of ["board", "problems"]) byId(id).replaceChildren();
+  }
+
   layout({panels, annotations}) {
     const shape = JSON.stringify([panels, this.options.only]);
     if (shape !== this.shape) {
+      this.clear();
       this.shape = shape;
-      this.watcher.disconnect();
-      for (const panel of this.panels) removeChart(panel.body);
       this.panels = panels.map(panel => this.frame(panel));
       const alone = this.panels.filter((_, index) => String(panels[index].id) === this.options.only);
       byId("board").classList.toggle("alone", alone.length > 0);

@@ -5,18 +5,19 @@ const ALL = "$__all";
 const UNITS = {s: [1, "second"], m: [60, "minute"], h: [3600, "hour"], d: [86400, "day"]};
 // Longer than the server waits for any one query.
 const SILENCE_MS = 75000;
-const defaults = byId("controls").dataset, rangeMenu = byId("range"), rangeForm = rangeMenu.querySelector("form");
-const setting = name => address().get(name) ?? defaults[name];
+const boardTabs = [...document.querySelectorAll(".tabs a[data-uid]")];
+const rangeMenu = byId("range"), rangeForm = rangeMenu.querySelector("form");
+const setting = name => address().get(name) ?? currentTab.dataset[name];
 const zoomTo = (start, end) => navigate({from: Math.round(start) * 1000, to: Math.max(Math.round(end), Math.round(start) + 1) * 1000});
 const board = new Board({onZoom: zoomTo, onExpand: id => navigate({viewPanel: board.options.only ? null : id})});
-let loading = null, timer = null, loadedFor = null, shownRange = null;
+let currentTab = null, loading = null, timer = null, loadedFor = null, shownRange = null;
 
 // A broken connection just ends the messages, and `load` sees that the last one is missing.
 async function* readMessages(signal) {
   const parameters = address();
   parameters.set("utcOffset", utcOffset(Date.now() / 1000, board.options.local));
   try {
-    const reply = await fetch(`/api/d/${defaults.uid}?${parameters}`, {signal});
+    const reply = await fetch(`/api/d/${currentTab.dataset.uid}?${parameters}`, {signal});
     const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
     for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
       const lines = (rest + chunk.value).split("\n");
@@ -107,20 +108,45 @@ function showChoices({name, values}) {
   list.scrollTop = scrolled;
 }
 
-function followBoardAddress() {
-  const parameters = address(), refresh = setting("refresh"), [from, to] = [setting("from"), setting("to")];
-  Object.assign(board.options, {local: parameters.get("timezone") !== "utc", only: parameters.get("viewPanel")});
+function showRangeAndRefresh() {
+  const refresh = setting("refresh"), [from, to] = [setting("from"), setting("to")];
   const zone = board.options.local ? new Date().toLocaleTimeString("en", {timeZoneName: "short"}).split(/\s/).at(-1) : "UTC";
   rangeMenu.firstElementChild.textContent = `${rangeText(from, to)} (${zone})`;
   [rangeForm.elements.from.value, rangeForm.elements.to.value] = [timeText(from), timeText(to)];
   if (![...byId("refresh").options].some(({value}) => value === refresh)) byId("refresh").add(new Option(`Every ${refresh}`, refresh));
   byId("refresh").value = refresh;
-  parameters.delete("theme");
-  if (loadedFor === String(parameters)) return repaintCharts();
-  loadedFor = String(parameters);
-  load();
 }
 
+// The last board goes at once, so that its numbers never stand under this one's name.
+function switchTo(tab) {
+  [currentTab, loadedFor] = [tab, null];
+  for (const other of boardTabs) other.ariaCurrent = other === tab ? "page" : null;
+  document.title = `${tab.text} - tokenpager`;
+  byId("updated").textContent = "";
+  board.clear();
+}
+
+function followBoardAddress() {
+  const parameters = address(), uid = decodeURIComponent(location.pathname.split("/").filter(Boolean)[1]);
+  if (uid !== currentTab?.dataset.uid) switchTo(boardTabs.find(tab => tab.dataset.uid === uid));
+  Object.assign(board.options, {local: parameters.get("timezone") !== "utc", only: parameters.get("viewPanel")});
+  parameters.delete("theme");
+  loadedFor === String(parameters) ? repaintCharts() : load();
+  loadedFor = String(parameters);
+  // After `load`, since the name of the time zone is slow to look up.
+  showRangeAndRefresh();
+}
+
+// Staying in the page spares starting Plotly again.
+for (const tab of boardTabs) {
+  tab.onclick = event => {
+    if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+    event.preventDefault();
+    history[tab.href === location.href ? "replaceState" : "pushState"](null, "", tab.href);
+    loadedFor = null;
+    followAddress();
+  };
+}
 for (const button of rangeForm.querySelectorAll("button[value]")) {
   button.textContent = rangeText(button.value, "now");
   button.onclick = () => {

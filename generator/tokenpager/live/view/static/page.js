@@ -28,4 +28,5 @@ document.getElementById("theme").onclick = () => {
 };
 addEventListener("popstate", followAddress);
 followAddress();
-document.querySelector("nav [aria-current]")?.scrollIntoView({block: "nearest", inline: "center"});
+// Not at once, or the layout that it forces would hold up a board's request for its data.
+requestAnimationFrame(() => document.querySelector("nav [aria-current]")?.scrollIntoView({block: "nearest", inline: "center"}));
