@@ -24,15 +24,19 @@ MOST = 3
 # Notes the moment, on the page's own clock, at which no panel in the window is still waiting.
 STOPWATCH = """window.drawnAt = () => new Promise(resolve => {
   const check = () => {
-    const waiting = [...document.querySelectorAll(".loading")].some(p => p.getBoundingClientRect().top < innerHeight);
-    const done = document.querySelector("#board[aria-busy=false]") && !waiting;
-    if (done) watcher.disconnect(), requestAnimationFrame(() => resolve(performance.now()));
+    // Reading a position forces a layout, so that waits until every answer is in.
+    if (!document.querySelector("#board[aria-busy=false]")) return;
+    if ([...document.querySelectorAll(".loading")].some(p => p.getBoundingClientRect().top < innerHeight)) return;
+    watcher.disconnect();
+    requestAnimationFrame(() => resolve(performance.now()));
   };
   const watcher = new MutationObserver(check);
   watcher.observe(document, {subtree: true, attributeFilter: ["class", "aria-busy"]});
 });
 window.firstDrawn = drawnAt();"""
-REFRESH = "async () => { const began = performance.now(), at = drawnAt(); load(); return await at - began; }"
+TIMED = "async () => {{ const began = performance.now(), at = drawnAt(); {}; return await at - began; }}"
+REFRESH = TIMED.format("load()")
+TO_OVERVIEW, TO_ANOTHER = (TIMED.format(f"boardTabs[{index}].click()") for index in (0, 1))
 
 
 def queries_alone(board: BoardQueries) -> float:
@@ -49,9 +53,10 @@ def queries_alone(board: BoardQueries) -> float:
 
 
 @contextmanager
-def viewer(dashboard: dict, prometheus: str) -> Iterator[str]:
+def viewer(dashboards: dict[str, dict], prometheus: str) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "overview.json").write_text(grafana.text_of(dashboard))
+        for name, dashboard in dashboards.items():
+            (Path(folder) / f"{name}.json").write_text(grafana.text_of(dashboard))
         options = ["--dashboards", folder, "--prometheus", prometheus, "--listen", "127.0.0.1:0"]
         with subprocess.Popen([sys.executable, "-m", "tokenpager", "view", *options], stdout=subprocess.PIPE) as child:
             try:
@@ -60,10 +65,10 @@ def viewer(dashboard: dict, prometheus: str) -> Iterator[str]:
                 child.terminate()
 
 
-def measure(board: BoardQueries, turns: int) -> dict[str, float]:
+def measure(board: BoardQueries, dashboards: dict[str, dict], turns: int) -> dict[str, float]:
     """In turns, so that a busy moment falls on all alike."""
     times = defaultdict(list)
-    with viewer(board.dashboard, board.prometheus.base_url) as site, chromium() as browser:
+    with viewer(dashboards, board.prometheus.base_url) as site, chromium() as browser:
         url = f"{site}/d/{board.dashboard['uid']}?from={board.start}000&to={board.end}000&refresh="
         for _ in range(turns):
             with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
@@ -72,6 +77,8 @@ def measure(board: BoardQueries, turns: int) -> dict[str, float]:
                 for visit in ("First visit", "Later visit"):
                     page.goto(url, timeout=300_000)
                     times[visit].append(page.evaluate("firstDrawn") / 1000)
+                page.evaluate(TO_ANOTHER)
+                times["From another board"].append(page.evaluate(TO_OVERVIEW) / 1000)
                 times["Refresh"].append(page.evaluate(REFRESH) / 1000)
                 # An empty or failed panel would be fast for the wrong reason. No alert is evaluated over the past.
                 empty = page.locator(".panel:has(.notice) h3").all_inner_texts()
@@ -91,7 +98,8 @@ def main() -> None:
         prometheus.load(history(options.replicas, range(early, end + 1, INTERVAL), METRICS))
         prometheus.record(PLAN, early, end)
         for name, render in (("Recorded", grafana.recorded), ("Portable", grafana.portable)):
-            times = measure(BoardQueries(render(PLAN)["overview"], prometheus, start, end), options.turns)
+            dashboards = render(PLAN)
+            times = measure(BoardQueries(dashboards["overview"], prometheus, start, end), dashboards, options.turns)
             alone = times.pop("Queries alone")
             print(f"{name} overview: its queries alone take {alone:.2f} s")
             for visit, seconds in times.items():
