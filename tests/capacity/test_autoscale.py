@@ -150,6 +150,20 @@ def test_demand_is_the_requests_a_second_with_those_that_clients_dropped(major):
     assert demand(fleet, 5, major=major) == pytest.approx([3])
 
 
+@pytest.mark.parametrize("finished", [90, 70, 60], ids=["all", "some", "none"])
+def test_an_abort_counts_once_whether_or_not_sglang_calls_it_finished(finished):
+    """Of 90 requests a minute, clients abort 30. SGLang 1.0.1 counts all of those as finished too."""
+    own = {"job": "chat", "instance": "a"}
+    counts = {"e2e_request_latency_seconds_count": finished, "num_aborted_requests_total": 30}
+    values = {name: Counter(count) for name, count in (counts | {"realtime_tokens_total": 600}).items()}
+    values |= {"num_running_reqs": 2, "num_queue_reqs": 0}
+    samples = series("up", 1, **own)
+    samples += series("sglang:http_responses_total", Counter(90), endpoint="/generate", status_code="200", **own)
+    for name, value in values.items():
+        samples += series(f"sglang:{name}", value, model_name="m", **own)
+    assert demand([samples], 5, engine="sglang") == pytest.approx([1.5])
+
+
 def test_an_idle_fleet_says_zero_so_that_it_can_shrink():
     assert demand([replica("a", 0, running=0)], 5) == [0]
 

@@ -76,6 +76,23 @@ def test_means_survive_a_restart_that_renames_every_metric_and_repeated_ranks(ju
     assert "_tokens_total became sglang_" in found.notes[0]
 
 
+@pytest.mark.parametrize("unfinished", [0, 1], ids=["finished too", "not finished"])
+def test_an_abort_arrived_once_whether_or_not_sglang_calls_it_finished(judged, job, unfinished):
+    requests, own = serve(), {"job": job, "instance": "a:8000"}
+    aborts = rising(0.5, START)
+
+    def responses(at):
+        return sum(request.finished <= at for request in requests) + unfinished * aborts(at)
+
+    more = [
+        series("sglang:num_aborted_requests_total", aborts, model_name="m", **own),
+        series("sglang:http_responses_total", responses, endpoint="/generate", status_code="200", **own),
+    ]
+    found = judged(exported(requests, job, "sglang") + more, engine="sglang")
+    finished = sum(PERIODS.period.start < request.finished < END for request in requests)
+    assert found.now.traffic == pytest.approx(finished / 1800 + unfinished * 0.5, rel=0.02)
+
+
 def test_an_upgrade_that_is_slower(judged, job):
     requests = serve(token_time=0.04)
     exports = during(exported(requests, job), end=LATE)

@@ -45,7 +45,12 @@ def _served(scope: Scope) -> Expr:
     """Requests that left. Some counters appear with the first request, so only an idle replica may lack them."""
     left = _over(scope, "rate", scope.copy("e2e_latency", "_count"))
     if scope.target.has("aborts"):
-        left = (left + _over(scope, "rate", scope.copy("aborts"))).or_(left)
+        aborts = _over(scope, "rate", scope.copy("aborts"))
+        if scope.target.has("responses"):
+            # SGLang counts an abort as finished too, but it has only one response.
+            unfinished = call("clamp_min", _over(scope, "rate", scope.copy("responses")) - left, 0)
+            aborts = unfinished.below(aborts).or_(aborts)
+        left = (left + aborts).or_(left)
     if scope.target.has("accepted"):
         # vLLM counts a request that its client dropped only here, and one with several prompts only once.
         left = _over(scope, "rate", scope.copy("accepted")).above(left).or_(left)

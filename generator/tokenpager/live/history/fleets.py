@@ -267,9 +267,8 @@ def _derive(signals: dict[str, Values], fleet: Fleet) -> None:
         return
     signals[FINISHED] = signals.get("e2e_latency_count", steps.empty())
     signals[SPENT] = signals.get("e2e_latency_sum", steps.empty())
-    # Arrivals are what left, finished or not, plus the growth of what is inside. `accepted` includes the abandoned.
-    ways_out = zip(*(every.each(name) for name in (FINISHED, "aborts", "accepted", "errors")), strict=True)
-    left = [max(finished + aborted, accepted) + failed for finished, aborted, accepted, failed in ways_out]
+    # Arrivals are what left, finished or not, plus the growth of what is inside.
+    left = [departed + failed for departed, failed in zip(every.departures(), every.each("errors"), strict=True)]
     for step in range(1, len(left)):
         if present[step - 1] and steps.times[step] - steps.times[step - 1] == steps.step:
             left[step] += inside[step] - inside[step - 1]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from operator import add
 from statistics import fmean
 
 from tokenpager.live.history.period import Window
@@ -148,6 +149,15 @@ class Samples:
 
     def mean(self, histogram: str) -> float | None:
         return self.ratio(f"{histogram}_sum", f"{histogram}_count")
+
+    def departures(self) -> list[float]:
+        """The requests that finished or were given up in each step. vLLM's `accepted` counts both."""
+        finished, aborts = self.each("e2e_latency_count"), self.each("aborts")
+        if "responses" in self.signals:
+            # SGLang counts an abort as finished too, but it has only one response.
+            ended = zip(self.each("responses"), finished, aborts, strict=True)
+            aborts = [min(aborted, max(0, responses - done)) for responses, done, aborted in ended]
+        return list(map(max, map(add, finished, aborts), self.each("accepted")))
 
     @cached_property
     def finished(self) -> float:

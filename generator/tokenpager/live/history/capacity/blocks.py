@@ -153,10 +153,9 @@ def _block(fleet: Fleet, replica: str, samples: Samples) -> Block:
 def _given_up(samples: Samples, step: int) -> Iterator[float]:
     """Requests that left unfinished during a backlog. At other times that is a user pressing Stop."""
     columns = (samples.each(name) for name in ("waiting", "e2e_latency_count", "aborts", "accepted"))
-    for waiting, finished, aborted, accepted in zip(*columns, strict=True):
-        left = max(finished + aborted, accepted)
+    for waiting, finished, aborted, accepted, left in zip(*columns, samples.departures(), strict=True):
         if waiting > BACKLOG_SECONDS * left / step:
-            yield left - finished
+            yield max(aborted, accepted - finished)
 
 
 def _outcome(slo: Slo, samples: Samples, given_up: float) -> tuple[float, float]:
