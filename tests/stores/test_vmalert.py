@@ -112,6 +112,30 @@ def test_the_same_pages_and_values_through_every_kind_of_outage(tmp_path):
         assert share <= (QUANTILE_TOLERANCE if name.endswith(":quantile") else TOLERANCE), name
 
 
+class _Gateway(fleet.Replica):
+    def scrape(self, second):
+        return "litellm_in_flight_requests 0\n" if second < self.timeline.fault else None
+
+
+@pytest.mark.long
+def test_a_killed_gateway_pages_within_two_minutes(tmp_path):
+    timeline = fleet.Timeline(fault=150, recovery=3600, end=3600)
+    chat = fleet.SPEC["targets"]["chat"] | {"selector": {"cluster": "crash"}}
+    edge = {"gateway": "litellm", "selector": {"cluster": "edge"}, "targets": ["chat"]}
+    spec = fleet.SPEC | {"targets": {"chat": chat}, "gateways": {"edge": edge}}
+    with live.side_by_side(tmp_path, spec, timeline, ["crash"]) as rulers:
+        world = rulers.world
+        with world.lock:
+            world.replicas["edge-0"] = _Gateway("edge", 0, timeline, world.started)
+
+        def pages():
+            return [n for n in world.notices.get("vmalert", ()) if n.labels["alertname"] == "GatewayDown"]
+
+        (page,) = wait_until(pages, 400, "the gateway's page", pause=1)
+    print("vmalert paged after (s):", page.fired - timeline.fault)
+    assert 0 < page.fired - timeline.fault <= 120
+
+
 def _pages(notices):
     """Tickets too: none is expected."""
     found = {}
