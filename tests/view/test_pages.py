@@ -9,6 +9,7 @@ import httpx
 import pytest
 import yaml
 from click.testing import CliRunner
+from playwright.sync_api import expect
 from pytest import approx
 
 from tests.boards import constructed
@@ -176,6 +177,14 @@ def test_another_board_opens_in_the_same_page_and_never_shows_the_last_ones_numb
         page.get_by_role("link", name="Replicas", exact=True).click(modifiers=["ControlOrMeta"])
     beside.value.close()
     assert page.title() == "Overview - tokenpager"
+
+
+def test_a_phone_shows_the_current_tab_after_going_back(show):
+    page = show("monitoring", width=375)
+    page.get_by_role("link", name="Overview").click()
+    settled(page).go_back()
+    expect(page.locator("nav [aria-current]")).to_have_text("Monitoring health")
+    expect(page.locator("nav [aria-current]")).to_be_in_viewport()
 
 
 def test_zoom_selection_theme_and_legend_work_and_the_address_keeps_them(show):

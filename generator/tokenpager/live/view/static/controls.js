@@ -121,6 +121,7 @@ function showRangeAndRefresh() {
 function switchTo(tab) {
   [currentTab, loadedFor] = [tab, null];
   for (const other of boardTabs) other.ariaCurrent = other === tab ? "page" : null;
+  revealCurrentTab();
   document.title = `${tab.text} - tokenpager`;
   byId("updated").textContent = "";
   board.clear();

@@ -22,11 +22,15 @@ function followAddress() {
   dispatchEvent(new Event("addresschange"));
 }
 
+// Not at once, or the layout that it forces would hold up a board's request for its data.
+function revealCurrentTab() {
+  requestAnimationFrame(() => document.querySelector("nav [aria-current]")?.scrollIntoView({block: "nearest", inline: "center"}));
+}
+
 document.getElementById("theme").onclick = () => {
   const dark = (address().get("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
   navigate({theme: dark ? "light" : "dark"}, "replaceState");
 };
 addEventListener("popstate", followAddress);
 followAddress();
-// Not at once, or the layout that it forces would hold up a board's request for its data.
-requestAnimationFrame(() => document.querySelector("nav [aria-current]")?.scrollIntoView({block: "nearest", inline: "center"}));
+revealCurrentTab();
