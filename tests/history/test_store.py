@@ -35,13 +35,13 @@ def opened(prometheus, start, end, **options):
         ("2026-01-31", JANUARY_31),
         (" 2026-01-31t02:00:00+01:00", JANUARY_31 + 3600),
         (str(JANUARY_31), JANUARY_31),
-        ("7D", NOW - 7 * DAY),
-        ("now-90m", NOW - 5400),
-        ("now", NOW),
+        ("7D", JANUARY_31 + 3 * DAY),
+        ("now-90m", JANUARY_31 + 10 * DAY - 5400),
+        ("now", JANUARY_31 + 10 * DAY),
     ],
 )
 def test_times_as_people_type_them(text, expected):
-    assert parse_moment(text, NOW) == expected
+    assert parse_moment(text, JANUARY_31 + 10 * DAY) == expected
 
 
 @pytest.mark.parametrize(
