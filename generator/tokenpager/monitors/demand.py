@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tokenpager import names
 from tokenpager.model import RecordingRule
 from tokenpager.monitors.scope import Scope
+from tokenpager.monitors.unanswered import unobserved_aborts
 from tokenpager.names import ProbeState
 from tokenpager.promql import Expr, Selector, any_of, by, call, equals, present
 from tokenpager.spec.autoscale import Autoscale
@@ -47,9 +48,7 @@ def _served(scope: Scope) -> Expr:
     if scope.target.has("aborts"):
         aborts = _over(scope, "rate", scope.copy("aborts"))
         if scope.target.has("responses"):
-            # SGLang counts an abort as finished too, but it has only one response.
-            unfinished = call("clamp_min", _over(scope, "rate", scope.copy("responses")) - left, 0)
-            aborts = unfinished.below(aborts).or_(aborts)
+            aborts = unobserved_aborts(aborts, _over(scope, "rate", scope.copy("responses")), left)
         left = (left + aborts).or_(left)
     if scope.target.has("accepted"):
         # vLLM counts a request that its client dropped only here, and one with several prompts only once.

@@ -23,6 +23,11 @@ DOWN_STEPS = 3
 _TIMES = ("seconds", "milliseconds")
 
 
+def unobserved_aborts(aborts: Expr, responses: Expr, observed: Expr) -> Expr:
+    """The aborts that a histogram has not counted. SGLang may count one, but each request has only one response."""
+    return call("clamp_min", responses - observed, 0).below(aborts).or_(aborts)
+
+
 @dataclass(frozen=True)
 class Unanswered:
     """Each expression has one series for each replica."""
@@ -68,5 +73,5 @@ class Unanswered:
         """Those that the SLO's histogram has not judged already, as it has one that left after its first token."""
         observed = self.latest(slo.signal.name)
         if self._has("aborts"):
-            return call("clamp_min", self.latest("responses") - observed, 0).below(abandoned).or_(abandoned)
+            return unobserved_aborts(abandoned, self.latest("responses"), observed)
         return call("clamp_min", abandoned - call("clamp_min", observed - self.latest("completions"), 0), 0)
