@@ -93,10 +93,9 @@ class ViewServer(Server):
         return self._page("missing.html", "", 404)
 
     def _page(self, template: str, current: str, status: int = 200, **context: object) -> Response:
-        boards = self.shipped.boards()
-        tabs = {uid: short_title(dashboard) for uid, dashboard in boards.items()}
+        tabs = {"boards": self.shipped.boards(), "short_title": short_title, "current": current}
         scripts = (_PAGE, *_SCRIPTS.get(template, ()))
-        page = render(__package__, template, boards=boards, tabs=tabs, current=current, scripts=scripts, **context)
+        page = render(__package__, template, scripts=scripts, **tabs, **context)
         return Response([page], status=status)
 
     def _home(self) -> Response:

@@ -119,7 +119,7 @@ function showRangeAndRefresh() {
 
 // The last board goes at once, so that its numbers never stand under this one's name.
 function switchTo(tab) {
-  [currentTab, loadedFor] = [tab, null];
+  currentTab = tab;
   for (const other of boardTabs) other.ariaCurrent = other === tab ? "page" : null;
   revealCurrentTab();
   document.title = `${tab.text} - tokenpager`;
@@ -132,8 +132,10 @@ function followBoardAddress() {
   if (uid !== currentTab?.dataset.uid) switchTo(boardTabs.find(tab => tab.dataset.uid === uid));
   Object.assign(board.options, {local: parameters.get("timezone") !== "utc", only: parameters.get("viewPanel")});
   parameters.delete("theme");
-  loadedFor === String(parameters) ? repaintCharts() : load();
-  loadedFor = String(parameters);
+  const wanted = `${uid}?${parameters}`;
+  if (loadedFor === wanted) repaintCharts();
+  else load();
+  loadedFor = wanted;
   // After `load`, since the name of the time zone is slow to look up.
   showRangeAndRefresh();
 }
@@ -144,7 +146,7 @@ for (const tab of boardTabs) {
     if (event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
     event.preventDefault();
     history[tab.href === location.href ? "replaceState" : "pushState"](null, "", tab.href);
-    loadedFor = null;
+    loadedFor = null; // the current tab's own link loads it again
     followAddress();
   };
 }
