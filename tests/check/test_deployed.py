@@ -91,6 +91,8 @@ def test_from_nothing_deployed_to_running_and_back(major, alertmanager, tmp_path
 
         write_rules(tmp_path, url)
         site.reload(alertmanager)
+        # The rules may be running before Prometheus first scrapes a job.
+        wait_until(lambda: prometheus.query('up{job="other"} == 1'), 120, "a scrape of the other engine", pause=0.5)
         report = wait_until(lambda: (found := deployed(url)).code == 0 and found, 120, "a deployment", pause=3)
         assert report.data["deployment"]["alertmanagers"] == [f"http://{alertmanager}"]
         assert report.finding("not-covered")["evidence"].startswith(f"no target selects other/{servers.address} (TGI),")
